@@ -1,0 +1,1 @@
+"""tinylip: a small, fast deep learning engine that reads lips."""
