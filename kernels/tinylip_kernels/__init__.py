@@ -1,1 +1,12 @@
-"""Kernels: arrays in, arrays out."""
+"""The inner loops of tinylip: arrays in, arrays out.
+
+`reference` (NumPy), `cpu` (Numba) and `cuda` (CUDA C++) have the same files and functions.
+The reference says what each function means. The other two make it fast.
+"""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+# CuPy's arrays have NumPy's interface, so one annotation stands for both.
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]

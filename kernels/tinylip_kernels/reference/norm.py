@@ -1,0 +1,24 @@
+"""Batch normalisation of (M, C) over its M rows: y = γ·x̂ + β, with x̂ = (x − μ) / √(σ² + ε)."""
+
+import numpy as np
+
+from tinylip_kernels import Array
+
+
+def batch_norm_forward(
+    x: Array, gamma: Array, beta: Array, eps: float
+) -> tuple[Array, Array, Array]:
+    """y, and each channel's mean and (biased) variance."""
+    mean, variance = x.mean(axis=0), x.var(axis=0)
+    return gamma * (x - mean) / np.sqrt(variance + eps) + beta, mean, variance
+
+
+def batch_norm_backward(
+    dy: Array, x: Array, gamma: Array, mean: Array, variance: Array, eps: float
+) -> tuple[Array, Array, Array]:
+    """dx, dγ and dβ. Every row moves μ and σ², which gives dx its second and third terms."""
+    deviation = np.sqrt(variance + eps)
+    normalised = (x - mean) / deviation
+    d_gamma, d_beta = (dy * normalised).sum(axis=0), dy.sum(axis=0)
+    dx = gamma / deviation * (dy - d_beta / len(x) - normalised * d_gamma / len(x))
+    return dx, d_gamma, d_beta
