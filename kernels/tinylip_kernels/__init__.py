@@ -9,4 +9,4 @@ from typing import Any, TypeAlias
 import numpy as np
 
 # CuPy's arrays have NumPy's interface, so one annotation stands for both.
-Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+Array: TypeAlias = np.ndarray[tuple[Any, ...], np.dtype[Any]]

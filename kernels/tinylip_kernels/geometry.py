@@ -61,7 +61,7 @@ def conv_window(
     """The window of a convolution of an input of shape `x` with weights of shape `w`."""
     _check_layout(dims, x, w, channels_axis=-2)
     size, kernel = x[1:-1], w[:-2]
-    stride, dilation = _per_axis("stride", stride, dims), _per_axis("dilation", dilation, dims)
+    stride, dilation = per_axis("stride", stride, dims), per_axis("dilation", dilation, dims)
     span = tuple((k - 1) * d + 1 for k, d in zip(kernel, dilation, strict=True))
     if padding == "same":
         if max(stride) > 1:
@@ -72,7 +72,7 @@ def conv_window(
         if padding != "valid":
             raise ValueError(f"padding must be 'same', 'valid' or numbers, not {padding!r}")
         padding = 0
-    padding = _per_axis("padding", padding, dims, least=0)
+    padding = per_axis("padding", padding, dims, least=0)
     out = _positions(size, span, stride, padding, ceil_mode=False)
     return _folded(size, kernel, stride, dilation, padding, out)
 
@@ -90,9 +90,9 @@ def transposed_window(
     """The window of the convolution whose *output* has shape `x`."""
     _check_layout(dims, x, w, channels_axis=-1)
     out, kernel = x[1:-1], w[:-2]
-    stride, dilation = _per_axis("stride", stride, dims), _per_axis("dilation", dilation, dims)
-    padding = _per_axis("padding", padding, dims, least=0)
-    extra = _per_axis("output_padding", output_padding, dims, least=0)
+    stride, dilation = per_axis("stride", stride, dims), per_axis("dilation", dilation, dims)
+    padding = per_axis("padding", padding, dims, least=0)
+    extra = per_axis("output_padding", output_padding, dims, least=0)
     if any(e >= max(s, d) for e, s, d in zip(extra, stride, dilation, strict=True)):
         raise ValueError(
             f"output_padding {extra} must be less than the stride {stride} or dilation {dilation}"
@@ -110,9 +110,9 @@ def pool_window(
 ) -> Window:
     """The window of a pooling over an input of shape `x`."""
     _check_input(dims, x)
-    size, kernel = x[1:-1], _per_axis("kernel", kernel, dims)
-    stride = kernel if stride is None else _per_axis("stride", stride, dims)
-    padding = _per_axis("padding", padding, dims, least=0)
+    size, kernel = x[1:-1], per_axis("kernel", kernel, dims)
+    stride = kernel if stride is None else per_axis("stride", stride, dims)
+    padding = per_axis("padding", padding, dims, least=0)
     if any(2 * p > k for p, k in zip(padding, kernel, strict=True)):
         raise ValueError(f"padding {padding} must be at most half of the pooling kernel {kernel}")
     if prod(size) >= 2**31:  # winners are 32-bit positions
@@ -155,7 +155,9 @@ def expect_range(name: str, values: Array, low: int, high: int) -> None:
 
 def _folded(*fields: Shape) -> Window:
     size, kernel, stride, dilation, padding, out = fields
-    return Window(*map(fold, (size, kernel, stride, dilation)), fold(padding, 0), fold(out))
+    return Window(
+        fold(size), fold(kernel), fold(stride), fold(dilation), fold(padding, 0), fold(out)
+    )
 
 
 def _positions(size: Shape, span: Shape, stride: Shape, padding: Shape, ceil_mode: bool) -> Shape:
@@ -174,7 +176,7 @@ def _positions(size: Shape, span: Shape, stride: Shape, padding: Shape, ceil_mod
     return tuple(out)
 
 
-def _per_axis(name: str, value: PerAxis, dims: int, least: int = 1) -> Shape:
+def per_axis(name: str, value: PerAxis, dims: int, least: int = 1) -> Shape:
     values = value if isinstance(value, tuple) else (value,) * dims
     if len(values) != dims or not all(isinstance(v, int | np.integer) for v in values):
         raise ValueError(f"{name} must be one integer or {dims} of them, not {value!r}")

@@ -33,5 +33,5 @@ def conv_weight_grad(x: Array, dy: Array, window: Window) -> Array:
     padded = pad(x, window)
     dw = np.zeros((*window.kernel, x.shape[-1], dy.shape[-1]), x.dtype)
     for tap, seen in taps(window):
-        dw[tap] = np.tensordot(padded[seen], dy, axes=[range(4), range(4)])
+        dw[tap] = np.tensordot(padded[seen], dy, axes=(range(4), range(4)))
     return dw

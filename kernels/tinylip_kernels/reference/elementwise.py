@@ -29,4 +29,4 @@ def _scramble(bits: Array) -> Array:
     """The last step of MurmurHash3: each input bit flips about half of the output bits."""
     bits = (bits ^ (bits >> 16)) * np.uint32(0x85EBCA6B)
     bits = (bits ^ (bits >> 13)) * np.uint32(0xC2B2AE35)
-    return bits ^ (bits >> 16)
+    return np.asarray(bits ^ (bits >> 16))

@@ -40,7 +40,7 @@ def ctc(
         through = before + emit + after  # log P(the path is in state s at frame t)
         log_likelihood = np.logaddexp.reduce(through[0])
         emitted = np.zeros_like(log_probabilities)
-        np.add.at(emitted, (slice(None), states), np.exp(through - log_likelihood))
+        np.add.at(emitted.T, states, np.exp(through - log_likelihood).T)
         losses[n], gradient[n, :frames] = -log_likelihood, np.exp(log_probabilities) - emitted
     return losses, gradient
 

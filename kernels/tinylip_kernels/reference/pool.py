@@ -1,5 +1,7 @@
 """Max and average pooling of (N, *pool.size, C) into (N, *pool.out, C)."""
 
+from typing import Any
+
 import numpy as np
 
 from tinylip_kernels import Array
@@ -37,7 +39,8 @@ def max_pool_backward(dy: Array, winners: Array, pool: Window) -> Array:
     """Each gradient goes to its winner. Overlapping windows may share one, so they add."""
     dx = np.zeros((len(dy), *pool.size, dy.shape[-1]), dy.dtype)
     samples, *_, channels = np.indices(dy.shape)
-    np.add.at(dx, (samples, *np.unravel_index(winners, pool.size), channels), dy)
+    places: Any = (samples, *np.unravel_index(winners, pool.size), channels)
+    np.add.at(dx, places, dy)
     return dx
 
 

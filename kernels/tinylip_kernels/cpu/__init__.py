@@ -1,0 +1,3 @@
+"""Numba kernels."""
+
+from tinylip_kernels.reference import *  # noqa: F403

@@ -1,0 +1,158 @@
+"""The graph, and the walk back over it. Nothing here knows any op or any device.
+
+An op that computes y from x₁ … xₙ leaves a Node on y. Given ∂L/∂y, the node's `backward` gives
+each ∂L/∂xᵢ: one step of the chain rule. `backpropagate` takes those steps, newest first.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, TypeAlias
+
+if TYPE_CHECKING:
+    from tinylip.tensor import Tensor
+
+Needs: TypeAlias = Sequence[bool]  # for each input, whether anyone wants its gradient
+Grads: TypeAlias = "Sequence[Tensor | None]"  # for each input, its gradient or None
+
+# backward(∂L/∂y, y, needs). It is handed y because a closure that held its own output would form
+# a reference cycle, and the graph's memory would wait for the garbage collector.
+Backward: TypeAlias = "Callable[[Tensor, Tensor, Needs], Grads]"
+
+clock = itertools.count(1)  # orders the ops, and the writes that an optimizer makes between them
+recording = ContextVar("recording", default=True)  # each thread has its own
+
+
+class Node:
+    """How a tensor was computed: by which op, from what, and when."""
+
+    __slots__ = ("backward", "inputs", "name", "time")
+
+    def __init__(self, name: str, inputs: tuple[Tensor, ...], backward: Backward) -> None:
+        self.name = name
+        self.inputs = inputs
+        self.backward: Backward | None = backward  # None once a backward pass has freed it
+        self.time = next(clock)
+
+
+class Observer:
+    """Sees every op while it is in `observers`. The study tools are built on this one hook."""
+
+    def forward(self, name: str, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        """An op has computed `output`."""
+
+    def backward(self, output: Tensor, grad: Tensor, input_grads: Grads) -> None:
+        """`output.node` has turned `grad` into its inputs' gradients."""
+
+
+observers: ContextVar[tuple[Observer, ...]] = ContextVar("observers", default=())
+
+
+@contextmanager
+def set_recording(enabled: bool) -> Iterator[None]:
+    token = recording.set(enabled)
+    try:
+        yield
+    finally:
+        recording.reset(token)
+
+
+def no_grad() -> AbstractContextManager[None]:
+    """Build no graph within the block, or within the function that this decorates."""
+    return set_recording(False)
+
+
+def backpropagate(
+    root: Tensor,
+    upstream: Tensor,
+    targets: Collection[Tensor] | None = None,
+    create_graph: bool = False,
+    retain_graph: bool = False,
+) -> dict[Tensor, Tensor]:
+    """Carry `upstream` = ∂L/∂root back to the `targets`, or else to every leaf.
+
+    With `create_graph` the walk is itself recorded, so its results can be differentiated again.
+    Each node is freed once it is used, unless a graph is created or retained.
+    """
+    steps, wanted = _plan(root, targets)
+    grads = {root: upstream}
+    with set_recording(create_graph):
+        while steps:
+            output, node = steps.pop()
+            # Everything that used `output` is newer than it, so its gradient is complete.
+            keep = output.retains_grad if targets is None else output in targets
+            grad = grads.get(output) if keep else grads.pop(output, None)
+            if grad is not None:
+                input_grads = _step(output, node, grad, [x in wanted for x in node.inputs])
+                for x, share in zip(node.inputs, input_grads, strict=True):
+                    if share is not None:  # a tensor that is used twice gets both shares
+                        grads[x] = grads[x] + share if x in grads else share
+            if not (create_graph or retain_graph):
+                node.inputs, node.backward = (), None
+    return grads
+
+
+def _plan(
+    root: Tensor, targets: Collection[Tensor] | None
+) -> tuple[list[tuple[Tensor, Node]], set[Tensor]]:
+    """The steps between the targets and `root`, oldest first, and the tensors on those paths."""
+    # No op that is older than all the targets can depend on one.
+    horizon = min((x.node.time if x.node else 0 for x in targets or ()), default=0)
+    steps, seen, stack = [], {root}, [root]
+    while stack:  # a loop, because recursion would overflow on a long chain
+        output = stack.pop()
+        if output.node is not None and output.node.time > horizon:
+            _check_intact(output.node)
+            steps.append((output, output.node))
+            for x in output.node.inputs:
+                if x.requires_grad and x not in seen:
+                    seen.add(x)
+                    stack.append(x)
+    steps.sort(key=lambda step: step[1].time)
+    if targets is None:
+        return steps, seen
+    wanted, useful = set(targets), []
+    for output, node in steps:
+        if not wanted.isdisjoint(node.inputs):
+            wanted.add(output)
+            useful.append((output, node))
+    return useful, wanted
+
+
+def _step(output: Tensor, node: Node, grad: Tensor, needs: Needs) -> Grads:
+    """One application of the chain rule."""
+    assert node.backward is not None
+    # Not strict: a rule may end with the gradient of an optional input that was left out.
+    shares = zip(node.inputs, needs, node.backward(grad, output, needs), strict=False)
+    input_grads = [
+        _unbroadcast(share, x.shape) if need and share is not None else None
+        for x, need, share in shares
+    ]
+    for observer in observers.get():
+        observer.backward(output, grad, input_grads)
+    return input_grads
+
+
+def _unbroadcast(grad: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Broadcasting copies a value to many places, so its gradient is the sum over those places."""
+    if grad.shape == shape:
+        return grad
+    aligned = (1,) * (grad.ndim - len(shape)) + shape
+    return grad.sum(tuple(axis for axis, size in enumerate(aligned) if size == 1)).reshape(shape)
+
+
+def _check_intact(node: Node) -> None:
+    if node.backward is None:
+        raise RuntimeError(
+            f"an earlier backward pass has freed the graph at '{node.name}'. Run the forward "
+            "pass again, detach() what you carry over, or pass retain_graph=True the first time"
+        )
+    for x in node.inputs:
+        if x.last_write[0] > node.time:
+            raise RuntimeError(
+                f"an input of '{node.name}' with shape {x.shape} was changed after the forward "
+                "pass, so its gradient would be wrong. Call backward() before step()"
+            )

@@ -1,0 +1,107 @@
+"""Dense layers, activations, dropout and batch norm."""
+
+from math import prod
+
+import numpy as np
+
+from tinylip import ops
+from tinylip.nn.init import Initialiser, check_sizes, xavier, zeros
+from tinylip.nn.module import Buffer, Module, Parameter
+from tinylip.ops.norm import check_channels
+from tinylip.tensor import Operand, Tensor, operands
+
+
+class Dense(Module):
+    """y = x·W + b over the last axis."""
+
+    def __init__(
+        self, inputs: int, outputs: int, bias: bool = True, init: Initialiser = xavier
+    ) -> None:
+        check_sizes(inputs=inputs, outputs=outputs)
+        self.weight = Parameter(init((inputs, outputs)))
+        self.bias = Parameter(zeros((outputs,))) if bias else None
+
+    def forward(self, x: Operand) -> Tensor:
+        return ops.dense(x, self.weight, self.bias)
+
+
+class ReLU(Module):
+    def forward(self, x: Operand) -> Tensor:
+        return ops.relu(x)
+
+
+class Sigmoid(Module):
+    def forward(self, x: Operand) -> Tensor:
+        return ops.sigmoid(x)
+
+
+class Tanh(Module):
+    def forward(self, x: Operand) -> Tensor:
+        return ops.tanh(x)
+
+
+class Softmax(Module):
+    def __init__(self, axis: int = -1) -> None:
+        self.axis = axis
+
+    def forward(self, x: Operand) -> Tensor:
+        return ops.softmax(x, self.axis)
+
+
+class Flatten(Module):
+    """Merge the axes from `start` on. `Flatten(2)` turns a clip into a sequence of vectors."""
+
+    def __init__(self, start: int = 1) -> None:
+        self.start = start
+
+    def forward(self, x: Operand) -> Tensor:
+        (x,) = operands(x)
+        return x.reshape(*x.shape[: self.start], prod(x.shape[self.start :]))
+
+
+class Reshape(Module):
+    """Give each sample a new shape."""
+
+    def __init__(self, *shape: int) -> None:
+        self.shape = shape
+
+    def forward(self, x: Operand) -> Tensor:
+        (x,) = operands(x)
+        return x.reshape(len(x), *self.shape)
+
+
+class Dropout(Module):
+    """In training, zero each element with probability p."""
+
+    def __init__(self, p: float = 0.5) -> None:
+        if not 0 <= p <= 1:
+            raise ValueError(f"the dropout probability must be between 0 and 1, not {p}")
+        self.p = p
+
+    def forward(self, x: Operand) -> Tensor:
+        return ops.dropout(x, self.p, self.training)
+
+
+class BatchNorm(Module):
+    """Normalise each channel: by the batch in training, and by running averages otherwise."""
+
+    def __init__(self, channels: int, momentum: float = 0.1, eps: float = 1e-5) -> None:
+        check_sizes(channels=channels)
+        self.weight = Parameter(np.ones(channels, np.float32))
+        self.bias = Parameter(zeros((channels,)))
+        self.running_mean = Buffer(zeros((channels,)))
+        self.running_var = Buffer(np.ones(channels, np.float32))
+        self.momentum, self.eps = momentum, eps
+
+    def forward(self, x: Operand) -> Tensor:
+        if self.frozen or not self.training:
+            x, weight, bias = operands(x, self.weight, self.bias)
+            check_channels(x, weight, bias)
+            scale = weight / ops.sqrt(self.running_var + self.eps)
+            return x * scale + (bias - self.running_mean.copy() * scale)
+        y, mean, variance = ops.batch_norm(x, self.weight, self.bias, self.eps)
+        count = y.size // y.shape[-1]
+        unbiased = variance.data * (count / (count - 1))
+        for running, latest in (self.running_mean, mean.data), (self.running_var, unbiased):
+            running.assign(Tensor.wrap(running.data + self.momentum * (latest - running.data)))
+        return y

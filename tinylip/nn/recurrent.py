@@ -1,0 +1,75 @@
+"""Recurrent layers over (N, T, F)."""
+
+from typing import Any, ClassVar
+
+from tinylip import ops
+from tinylip.nn.init import Initialiser, check_sizes, orthogonal, xavier, zeros
+from tinylip.nn.module import Module, Parameter
+from tinylip.ops.recurrent import recur
+from tinylip.tensor import Operand, Tensor
+from tinylip_kernels.geometry import GATES, STATES
+
+
+class Direction(Module):
+    """The weights for one pass over a sequence."""
+
+    def __init__(self, cell: str, inputs: int, hidden: int, init: Initialiser) -> None:
+        width = GATES[cell] * hidden
+        self.w_ih = Parameter(init((inputs, width)))
+        self.w_hh = Parameter(orthogonal((hidden, width)))
+        self.bias = Parameter(zeros((width,)))
+        self.b_hn = Parameter(zeros((hidden,))) if cell == "gru" else None
+        if cell == "lstm":  # an open forget gate lets gradients reach far back from the start
+            self.bias.data[hidden : 2 * hidden] = 1
+
+
+class Recurrent(Module):
+    """Returns every step's output (N, T, H), or with `return_sequences=False` the last (N, H).
+
+    A bidirectional layer also reads from the end, and joins both results: 2·H features.
+    """
+
+    cell: ClassVar[str]
+
+    def __init__(
+        self,
+        inputs: int,
+        hidden: int,
+        return_sequences: bool = True,
+        bidirectional: bool = False,
+        init: Initialiser = xavier,
+    ) -> None:
+        check_sizes(inputs=inputs, hidden=hidden)
+        count = 2 if bidirectional else 1
+        self.directions = [Direction(self.cell, inputs, hidden, init) for _ in range(count)]
+        self.return_sequences = return_sequences
+
+    def forward(self, x: Operand, lengths: Operand | None = None, state: Any = None) -> Tensor:
+        """`lengths` (N,) counts each sample's real steps, so that padding changes nothing.
+
+        `state` is the initial h (N, H), or (h, c) for an LSTM; one for each direction, in a
+        list, if there are two.
+        """
+        count = len(self.directions)
+        states = [state] * count if state is None or count == 1 else state
+        if len(states) != count:
+            raise ValueError("a bidirectional layer takes a list of two initial states")
+        end, results = -STATES[self.cell], []
+        for reverse, (weights, start) in enumerate(zip(self.directions, states, strict=True)):
+            vectors = start if start is None or self.cell == "lstm" else [start]
+            arguments = x, weights.w_ih, weights.w_hh, weights.bias, vectors, lengths
+            history = recur(self.cell, *arguments, bool(reverse), weights.b_hn)
+            results.append(history[:, :end] if self.return_sequences else history[:, end])
+        return results[0] if count == 1 else ops.concatenate(results, axis=-1)
+
+
+class RNN(Recurrent):
+    cell = "rnn"
+
+
+class LSTM(Recurrent):
+    cell = "lstm"
+
+
+class GRU(Recurrent):
+    cell = "gru"

@@ -1,0 +1,76 @@
+"""Layers in a row, with neighbours fused where a faster op does the same work."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, overload
+
+from tinylip import ops
+from tinylip.nn.conv import Conv, MaxPool
+from tinylip.nn.layers import ReLU
+from tinylip.nn.module import Module
+from tinylip.nn.recurrent import Recurrent
+from tinylip.tensor import Operand, Tensor
+
+Layer = Callable[..., Any]
+
+
+class Sequential(Module):
+    """Apply modules, or plain functions, one after another.
+
+    A convolution followed by a max pool, with or without a ReLU on either side of the pool,
+    runs as `ops.conv_pool`. `lengths` is passed to the recurrent layers.
+    """
+
+    def __init__(self, *layers: Layer) -> None:
+        for layer in layers:
+            if not callable(layer) or isinstance(layer, type):
+                raise TypeError(f"write Sequential(nn.ReLU(), ...): {layer!r} is not a layer")
+        self.layers = list(layers)
+
+    def forward(self, x: Operand, lengths: Operand | None = None) -> Any:
+        at = 0
+        while at < len(self.layers):
+            layer = self.layers[at]
+            if fused := _conv_pool(x, self.layers[at : at + 3]):
+                x, count = fused
+            elif lengths is not None and isinstance(layer, Recurrent | Sequential):
+                x, count = layer(x, lengths), 1
+            else:
+                x, count = layer(x), 1
+            at += count
+        return x
+
+    @overload
+    def __getitem__(self, index: int) -> Any: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequential: ...
+    def __getitem__(self, index: int | slice) -> Any:
+        """One layer, or a Sequential that shares a slice of them."""
+        return Sequential(*self.layers[index]) if isinstance(index, slice) else self.layers[index]
+
+    def __len__(self) -> int:
+        return len(self.layers)
+
+    def __iter__(self) -> Iterator[Layer]:
+        return iter(self.layers)
+
+
+def _conv_pool(x: Operand, layers: Sequence[Any]) -> tuple[Tensor, int] | None:
+    """If `layers` opens with a block that can be fused: its result, and how many layers it took."""
+    if not isinstance(layers[0], Conv):
+        return None
+    # Matching on the method leaves out any subclass that computes something else.
+    steps = [getattr(getattr(layer, "forward", None), "__func__", None) for layer in layers]
+    if steps == [Conv.forward, ReLU.forward, MaxPool.forward]:
+        pool, relu = layers[2], True
+    elif steps[:2] == [Conv.forward, MaxPool.forward]:
+        pool, relu = layers[1], steps[2:] == [ReLU.forward]
+    else:
+        return None
+    conv = layers[0]
+    if conv.dims != pool.dims:
+        return None
+    convolution = conv.weight, conv.bias, conv.stride, conv.padding, conv.dilation
+    pooling = pool.kernel, pool.stride, pool.padding, pool.ceil_mode
+    return ops.conv_pool(x, *convolution, *pooling, relu), 3 if relu else 2

@@ -1,0 +1,159 @@
+"""Convolution, channels last: x is (N, *size, Cin) and w is (*kernel, Cin, Cout).
+
+Σ dy·conv(x, w) is linear in each of x, w and dy. Its three partial derivatives are the three
+kernels, so the derivatives of each kernel are the other two, to any order.
+"""
+
+from typing import TypeAlias
+
+from tinylip.autograd import Grads, Needs
+from tinylip.ops._support import hashable
+from tinylip.ops.dense import bias_grad, check_bias, with_bias
+from tinylip.ops.folding import folded_input, folded_weights, unfolded
+from tinylip.tensor import Operand, Tensor, record
+from tinylip_kernels.backends import kernels_for
+from tinylip_kernels.geometry import PerAxis, Window, conv_window, transposed_window
+
+Padding: TypeAlias = PerAxis | str
+
+
+def convolve(window: Window, x: Tensor, w: Tensor, *bias: Tensor) -> Tensor:
+    """y[o] = b + Σₖ x[o·stride + k·dilation − padding]·w[k]."""
+
+    def backward(dy: Tensor, _: Tensor, needs: Needs) -> Grads:
+        return (
+            input_grad(window, dy, w) if needs[0] else None,
+            weight_grad(window, x, dy) if needs[1] else None,
+            bias_grad(dy) if bias and needs[2] else None,
+        )
+
+    y = kernels_for(x.data).conv_forward(x.data, w.data, bias[0].data if bias else None, window)
+    return record("conv", y, (x, w, *bias), backward)
+
+
+def input_grad(window: Window, dy: Tensor, w: Tensor) -> Tensor:
+    """Each output spreads dy·wᵀ over the patch that it read: the transposed convolution."""
+
+    def backward(x: Tensor, _: Tensor, needs: Needs) -> Grads:
+        d_dy = convolve(window, x, w) if needs[0] else None
+        return d_dy, weight_grad(window, x, dy) if needs[1] else None
+
+    dx = kernels_for(w.data).conv_input_grad(dy.data, w.data, window)
+    return record("conv transpose", dx, (dy, w), backward)
+
+
+def weight_grad(window: Window, x: Tensor, dy: Tensor) -> Tensor:
+    """The sum, over all outputs, of the patch that each read times its dy."""
+
+    def backward(w: Tensor, _: Tensor, needs: Needs) -> Grads:
+        d_x = input_grad(window, dy, w) if needs[0] else None
+        return d_x, convolve(window, x, w) if needs[1] else None
+
+    dw = kernels_for(x.data).conv_weight_grad(x.data, dy.data, window)
+    return record("conv weight gradient", dw, (x, dy), backward)
+
+
+def conv(
+    dims: int,
+    x: Operand,
+    w: Operand,
+    b: Operand | None,
+    stride: PerAxis,
+    padding: Padding,
+    dilation: PerAxis,
+) -> Tensor:
+    """Convolution over `dims` spatial axes."""
+    x, w, bias = with_bias(x, w, b)
+    window = conv_window(dims, x.shape, w.shape, *map(hashable, (stride, padding, dilation)))
+    check_bias(bias, w.shape[-1])
+    return unfolded(convolve(window, folded_input(x), folded_weights(w), *bias), dims)
+
+
+def conv_transpose(dims: int, x: Operand, w: Operand, b: Operand | None, *how: PerAxis) -> Tensor:
+    """Transposed convolution. `how` is the stride, padding, output padding and dilation."""
+    x, w, bias = with_bias(x, w, b)
+    window = transposed_window(dims, x.shape, w.shape, *map(hashable, how))
+    check_bias(bias, w.shape[-2])
+    y = unfolded(input_grad(window, folded_input(x), folded_weights(w)), dims)
+    if not bias:
+        return y
+
+    def backward(grad: Tensor, _: Tensor, needs: Needs) -> Grads:
+        return grad, bias_grad(grad) if needs[1] else None
+
+    return record("add bias", y.data + bias[0].data, (y, *bias), backward)
+
+
+def conv1d(
+    x: Operand,
+    w: Operand,
+    b: Operand | None = None,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+) -> Tensor:
+    """x (N, L, Cin), w (k, Cin, Cout). Padding is numbers, "same" or "valid"."""
+    return conv(1, x, w, b, stride, padding, dilation)
+
+
+def conv2d(
+    x: Operand,
+    w: Operand,
+    b: Operand | None = None,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+) -> Tensor:
+    """x (N, H, W, Cin), w (kH, kW, Cin, Cout). Padding is numbers, "same" or "valid"."""
+    return conv(2, x, w, b, stride, padding, dilation)
+
+
+def conv3d(
+    x: Operand,
+    w: Operand,
+    b: Operand | None = None,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+) -> Tensor:
+    """x (N, T, H, W, Cin), w (kT, kH, kW, Cin, Cout). Padding is numbers, "same" or "valid"."""
+    return conv(3, x, w, b, stride, padding, dilation)
+
+
+def conv_transpose1d(
+    x: Operand,
+    w: Operand,
+    b: Operand | None = None,
+    stride: PerAxis = 1,
+    padding: PerAxis = 0,
+    output_padding: PerAxis = 0,
+    dilation: PerAxis = 1,
+) -> Tensor:
+    """x (N, L, Cin), w (k, Cout, Cin)."""
+    return conv_transpose(1, x, w, b, stride, padding, output_padding, dilation)
+
+
+def conv_transpose2d(
+    x: Operand,
+    w: Operand,
+    b: Operand | None = None,
+    stride: PerAxis = 1,
+    padding: PerAxis = 0,
+    output_padding: PerAxis = 0,
+    dilation: PerAxis = 1,
+) -> Tensor:
+    """x (N, H, W, Cin), w (kH, kW, Cout, Cin)."""
+    return conv_transpose(2, x, w, b, stride, padding, output_padding, dilation)
+
+
+def conv_transpose3d(
+    x: Operand,
+    w: Operand,
+    b: Operand | None = None,
+    stride: PerAxis = 1,
+    padding: PerAxis = 0,
+    output_padding: PerAxis = 0,
+    dilation: PerAxis = 1,
+) -> Tensor:
+    """x (N, T, H, W, Cin), w (kT, kH, kW, Cout, Cin)."""
+    return conv_transpose(3, x, w, b, stride, padding, output_padding, dilation)

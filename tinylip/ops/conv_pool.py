@@ -1,0 +1,65 @@
+"""Convolution, max pooling and ReLU as one op. `nn.Sequential` uses it where those layers meet.
+
+The full-size convolution is never stored. And because only each window's winner has a gradient,
+the backward pass of a 2×2×2 pool does an eighth of the usual arithmetic.
+"""
+
+from tinylip.autograd import Grads, Needs, recording
+from tinylip.ops import elementwise
+from tinylip.ops._support import hashable, replay
+from tinylip.ops.conv import Padding, convolve
+from tinylip.ops.dense import check_bias, with_bias
+from tinylip.ops.folding import folded_input, folded_weights, unfolded
+from tinylip.ops.pool import maxima
+from tinylip.tensor import Operand, Tensor, record
+from tinylip_kernels.backends import kernels_for
+from tinylip_kernels.geometry import PerAxis, Window, can_fuse, conv_window, pool_window, unfold
+
+
+def conv_pool(
+    x: Operand,
+    w: Operand,
+    b: Operand | None = None,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    pool: PerAxis = 2,
+    pool_stride: PerAxis | None = None,
+    pool_padding: PerAxis = 0,
+    ceil_mode: bool = False,
+    relu: bool = True,
+) -> Tensor:
+    """relu(max_pool(conv(x, w, b))), in as many dimensions as the weights have kernel axes."""
+    x, w, bias = with_bias(x, w, b)
+    dims = min(max(w.ndim - 2, 1), 3)
+    window = conv_window(dims, x.shape, w.shape, *map(hashable, (stride, padding, dilation)))
+    check_bias(bias, w.shape[-1])
+    convolved = (x.shape[0], *unfold(window.out, dims), w.shape[-1])
+    how = map(hashable, (pool, pool_stride, pool_padding, ceil_mode))
+    pooling = pool_window(dims, convolved, *how)
+    run = _fused if can_fuse(pooling) else _plain
+    return unfolded(run(window, pooling, relu, folded_input(x), folded_weights(w), *bias), dims)
+
+
+def _plain(window: Window, pool: Window, relu: bool, x: Tensor, w: Tensor, *bias: Tensor) -> Tensor:
+    pooled = maxima(pool, convolve(window, x, w, *bias))
+    return elementwise.relu(pooled) if relu else pooled
+
+
+def _fused(window: Window, pool: Window, relu: bool, x: Tensor, w: Tensor, *bias: Tensor) -> Tensor:
+    kernels = kernels_for(x.data)
+    b = bias[0].data if bias else None
+    y, winners = kernels.conv_pool_forward(x.data, w.data, b, window, pool, relu)
+
+    def backward(dy: Tensor, _: Tensor, needs: Needs) -> Grads:
+        if recording.get():
+            return replay(lambda *xs: _plain(window, pool, relu, *xs), (x, w, *bias), dy, needs)
+        dx = dw = db = None
+        if needs[0]:
+            dx = Tensor.wrap(kernels.conv_pool_input_grad(dy.data, winners, w.data, window, pool))
+        if any(needs[1:]):
+            arrays = kernels.conv_pool_weight_grad(x.data, dy.data, winners, window, pool)
+            dw, db = map(Tensor.wrap, arrays)
+        return dx, dw, db
+
+    return record("conv pool relu" if relu else "conv pool", y, (x, w, *bias), backward)

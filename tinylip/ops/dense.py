@@ -1,0 +1,48 @@
+"""The fully connected layer."""
+
+from math import prod
+
+from tinylip.autograd import Grads, Needs
+from tinylip.tensor import Operand, Tensor, operands, record
+from tinylip_kernels.backends import kernels_for
+
+
+def dense(x: Operand, w: Operand, b: Operand | None = None) -> Tensor:
+    """y = x·W + b over the last axis, for x (..., I), W (I, O) and b (O,).
+
+    With the other axes as rows: ∂L/∂x = G·Wᵀ, ∂L/∂W = xᵀ·G, and ∂L/∂b is the sum of G's rows.
+    """
+    x, w, bias = with_bias(x, w, b)
+    if w.ndim != 2 or x.shape[-1:] != w.shape[:1]:
+        raise ValueError(f"weights of shape {w.shape} do not fit an input of shape {x.shape}")
+    check_bias(bias, w.shape[1])
+
+    def backward(grad: Tensor, _: Tensor, needs: Needs) -> Grads:
+        rows = grad.as_matrix()
+        return (
+            (rows @ w.T).reshape(x.shape) if needs[0] else None,
+            x.as_matrix().T @ rows if needs[1] else None,
+            bias_grad(rows) if bias and needs[2] else None,
+        )
+
+    rows = x.data.reshape(prod(x.shape[:-1]), x.shape[-1])
+    y = kernels_for(rows).matmul(rows, w.data, bias[0].data if bias else None)
+    return record("dense", y.reshape(*x.shape[:-1], w.shape[1]), (x, w, *bias), backward)
+
+
+def with_bias(x: Operand, w: Operand, b: Operand | None) -> tuple[Tensor, Tensor, list[Tensor]]:
+    """A layer's operands. The bias comes in a list, which is empty if there is none."""
+    x, w, *bias = operands(x, w) if b is None else operands(x, w, b)
+    return x, w, bias
+
+
+def check_bias(bias: list[Tensor], outputs: int) -> None:
+    if bias and bias[0].shape != (outputs,):
+        raise ValueError(f"the bias must have shape {(outputs,)}, not {bias[0].shape}")
+
+
+def bias_grad(grad: Tensor) -> Tensor:
+    """A bias is added at every position, so its gradient is the sum over all but the last axis."""
+    rows = grad.as_matrix()
+    value = kernels_for(rows.data).column_sums(rows.data)
+    return record("bias gradient", value, (rows,), lambda g, *_: (g.broadcast_to(rows.shape),))

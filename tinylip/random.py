@@ -1,0 +1,43 @@
+"""The engine's random state: a generator for initial weights, and a key for dropout."""
+
+from typing import Any
+
+import numpy as np
+
+from tinylip_kernels import Array
+from tinylip_kernels.backends import to_device
+
+_KEY_STEP = np.uint32(0x9E3779B9)  # odd, so a key takes 2³² steps to come round again
+
+generator = np.random.default_rng()
+
+# One key per device, only ever changed in place: a replayed CUDA graph advances it too.
+_keys: dict[str, Array] = {"cpu": generator.integers(2**32, size=2, dtype=np.uint32)}
+
+
+def manual_seed(seed: int) -> None:
+    """Make initial weights and dropout repeatable. They are the same on every back end."""
+    seeded = np.random.default_rng(seed)
+    key = seeded.integers(2**32, size=2).tolist()
+    set_state({"generator": seeded.bit_generator.state, "keys": {"cpu": key}})
+
+
+def next_key(device: str) -> Array:
+    """Two fresh uint32 on `device`."""
+    if device not in _keys:
+        _keys[device] = to_device(_keys["cpu"], device)
+    _keys[device] += _KEY_STEP
+    return _keys[device].copy()
+
+
+def get_state() -> dict[str, Any]:
+    """The whole random state, in a form that JSON can hold."""
+    keys = {device: key.tolist() for device, key in _keys.items()}
+    return {"generator": generator.bit_generator.state, "keys": keys}
+
+
+def set_state(state: dict[str, Any]) -> None:
+    generator.bit_generator.state = state["generator"]
+    for device, key in _keys.items():
+        saved = state["keys"].get(device, state["keys"]["cpu"])
+        key[...] = to_device(np.array(saved, np.uint32), device)

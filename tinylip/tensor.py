@@ -1,0 +1,533 @@
+"""Tensor: an array that remembers how it was computed.
+
+Every op has the same three parts: compute the value, define `backward` beside it, and `record`
+both. `backward` is written in Tensor ops, so it can be differentiated in its turn.
+
+The `np` functions here also serve CUDA arrays, because NumPy hands those over to CuPy.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from math import prod
+from typing import Any, TypeAlias, Union
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.typing import ArrayLike, DTypeLike
+
+from tinylip.autograd import (
+    Backward,
+    Grads,
+    Needs,
+    Node,
+    backpropagate,
+    clock,
+    observers,
+    recording,
+)
+from tinylip_kernels import Array
+from tinylip_kernels.backends import device_of, kernels_for, to_device
+
+Operand: TypeAlias = Union["Tensor", ArrayLike]
+Axes: TypeAlias = int | Sequence[int] | None
+
+FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
+
+
+class Tensor:
+    """An array, its gradient, and the node that computed it (None for a leaf).
+
+    The data is copied, so later changes to the caller's array cannot corrupt a gradient. Float
+    arrays keep their dtype and Python floats become float32. Integers stay integers, to serve as
+    labels and indices, until they meet arithmetic or require a gradient.
+    """
+
+    __slots__ = (
+        "__weakref__",
+        "data",
+        "grad",
+        "last_write",
+        "node",
+        "requires_grad",
+        "retains_grad",
+    )
+    __array_ufunc__ = None  # makes `array * tensor` call Tensor.__rmul__
+
+    def __init__(self, data: Operand, requires_grad: bool = False, dtype: DTypeLike | None = None):
+        array = _copy_in(data, dtype)
+        self._hold(array if array.dtype in FLOATS or not requires_grad else array.astype("f4"))
+        self.requires_grad = requires_grad
+
+    @staticmethod
+    def wrap(array: Array | np.generic) -> Tensor:
+        """A constant around `array` itself, with no copy: nothing may change it afterwards."""
+        tensor = object.__new__(Tensor)
+        tensor._hold(np.asarray(array) if isinstance(array, np.generic) else array)
+        return tensor
+
+    def _hold(self, array: Array) -> None:
+        self.data = array
+        self.grad: Tensor | None = None
+        self.node: Node | None = None
+        self.requires_grad = self.retains_grad = False
+        self.last_write = [0]  # when `data` last changed; in a list, so that views can share it
+
+    # ---- Gradients
+
+    def backward(
+        self,
+        upstream: Operand | None = None,
+        create_graph: bool = False,
+        retain_graph: bool = False,
+    ) -> None:
+        """Add ∂L/∂x to `x.grad` for each leaf x. `upstream` is ∂L/∂self, or 1 for a scalar."""
+        for x, share in gradients(self, upstream, None, create_graph, retain_graph).items():
+            if x.grad is None:
+                x.grad = share
+            else:
+                x.grad = x.grad + share if create_graph else Tensor.wrap(x.grad.data + share.data)
+
+    def retain_grad(self) -> Tensor:
+        """Have `backward` fill in `.grad` here too, although this is no leaf."""
+        self.retains_grad = True
+        return self
+
+    def detach(self) -> Tensor:
+        """The same values, as a constant."""
+        return self._viewed_by(Tensor.wrap(self.data))
+
+    def assign(self, values: Operand) -> None:
+        """Overwrite a leaf's values. Graphs that used the old ones refuse to run backward."""
+        if self.node is not None:
+            raise RuntimeError(f"only a leaf can be assigned to, but '{self.node.name}' made this")
+        self.data[...] = operands(self, values)[1].data
+        self.last_write[0] = next(clock)
+
+    # ---- Arithmetic. The walk undoes broadcasting, so no rule here has to.
+
+    def __add__(self, other: Operand) -> Tensor:
+        a, b = operands(self, other)
+        return record("add", a.data + b.data, (a, b), lambda grad, *_: (grad, grad))
+
+    def __sub__(self, other: Operand) -> Tensor:
+        a, b = operands(self, other)
+
+        def backward(grad: Tensor, _: Tensor, needs: Needs) -> Grads:
+            return grad, -grad if needs[1] else None
+
+        return record("subtract", a.data - b.data, (a, b), backward)
+
+    def __neg__(self) -> Tensor:
+        (x,) = operands(self)
+        return record("negate", -x.data, (x,), lambda grad, *_: (-grad,))
+
+    def __mul__(self, other: Operand) -> Tensor:
+        """y = a·b, so ∂y/∂a = b and ∂y/∂b = a."""
+        a, b = operands(self, other)
+
+        def backward(grad: Tensor, _: Tensor, needs: Needs) -> Grads:
+            return grad * b if needs[0] else None, grad * a if needs[1] else None
+
+        return record("multiply", a.data * b.data, (a, b), backward)
+
+    def __truediv__(self, other: Operand) -> Tensor:
+        """y = a / b, so ∂y/∂a = 1 / b and ∂y/∂b = −y / b."""
+        a, b = operands(self, other)
+
+        def backward(grad: Tensor, y: Tensor, needs: Needs) -> Grads:
+            share = grad / b
+            return share, -share * y if needs[1] else None
+
+        return record("divide", a.data / b.data, (a, b), backward)
+
+    def __pow__(self, other: Operand) -> Tensor:
+        """y = aᵇ, so ∂y/∂a = b·aᵇ⁻¹ and ∂y/∂b = y·log a."""
+        a, b = operands(self, other)
+
+        def backward(grad: Tensor, y: Tensor, needs: Needs) -> Grads:
+            # The comparisons turn 0·0⁻¹ and 0·log 0 into the zeros that they should be.
+            d_a = grad * b * a ** (b - ((a.data != 0) | (b.data != 0))) if needs[0] else None
+            return d_a, grad * y * (a + (a.data == 0)).log() if needs[1] else None
+
+        return record("power", a.data**b.data, (a, b), backward)
+
+    def log(self) -> Tensor:
+        """y = log x, so dy/dx = 1 / x."""
+        (x,) = operands(self)
+        return record("log", np.log(x.data), (x,), lambda grad, *_: (grad / x,))
+
+    def __matmul__(self, other: Operand) -> Tensor:
+        """Y = A·B, so ∂L/∂A = G·Bᵀ and ∂L/∂B = Aᵀ·G."""
+        a, b = operands(self, other)
+        if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(2, b.ndim)]:
+            raise ValueError(f"cannot multiply matrices of shapes {a.shape} and {b.shape}")
+        if b.ndim == 1:  # a vector is one column on the right, and one row on the left
+            return (a @ b[:, None])[..., 0]
+        if a.ndim == 1:
+            return (a[None] @ b)[..., 0, :]
+        if a.ndim > 2 == b.ndim:  # one tall product is faster than a stack of them
+            return (a.as_matrix() @ b).reshape(*a.shape[:-1], b.shape[1])
+
+        def backward(grad: Tensor, _: Tensor, needs: Needs) -> Grads:
+            return grad @ b.mT if needs[0] else None, a.mT @ grad if needs[1] else None
+
+        matmul = kernels_for(a.data).matmul if b.ndim == 2 else np.matmul
+        return record("matmul", matmul(a.data, b.data), (a, b), backward)
+
+    def __radd__(self, other: Operand) -> Tensor:
+        return self + other
+
+    def __rsub__(self, other: Operand) -> Tensor:
+        return Tensor.__sub__(*operands(other, self))
+
+    def __rmul__(self, other: Operand) -> Tensor:
+        return self * other
+
+    def __rtruediv__(self, other: Operand) -> Tensor:
+        return Tensor.__truediv__(*operands(other, self))
+
+    def __rpow__(self, other: Operand) -> Tensor:
+        return Tensor.__pow__(*operands(other, self))
+
+    def __rmatmul__(self, other: Operand) -> Tensor:
+        return Tensor.__matmul__(*operands(other, self))
+
+    def _refuse_update(self, _: Operand) -> Tensor:
+        """`x -= y` only rebinds the name x. As a weight update it would silently do nothing."""
+        if self.requires_grad and self.node is None and not recording.get():
+            raise RuntimeError("tensors have no in-place operators: use w.assign(w - lr * w.grad)")
+        return NotImplemented  # type: ignore[no-any-return]
+
+    __iadd__ = __isub__ = __imul__ = __itruediv__ = _refuse_update
+
+    # ---- Reductions
+
+    def sum(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        """Every term has the gradient of the sum."""
+        (x,) = operands(self)
+        axes, kept = _reduced(x.shape, axis)
+
+        def backward(grad: Tensor, *_: object) -> Grads:
+            return (grad.reshape(kept).broadcast_to(x.shape),)
+
+        return record("sum", x.data.sum(axes, keepdims=keepdims), (x,), backward)
+
+    def mean(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        axes, _ = _reduced(self.shape, axis)
+        return self.sum(axes, keepdims) / prod(self.shape[axis] for axis in axes)
+
+    def max(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        """The gradient goes to the maximum. Equal maxima share it evenly."""
+        (x,) = operands(self)
+        axes, kept = _reduced(x.shape, axis)
+
+        def backward(grad: Tensor, y: Tensor, _: Needs) -> Grads:
+            winners = ((x.data == y.data.reshape(kept)) | np.isnan(x.data)).astype(x.dtype)
+            return (grad.reshape(kept) * (winners / winners.sum(axes, keepdims=True)),)
+
+        return record("max", x.data.max(axes, keepdims=keepdims), (x,), backward)
+
+    def min(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        return -(-self).max(axis, keepdims)
+
+    def argmax(self, axis: int | None = None) -> Tensor:
+        return Tensor.wrap(self.data.argmax(axis))
+
+    # ---- Rearranging. The gradient moves back to where each value came from.
+
+    def reshape(self, *shape: Any) -> Tensor:
+        def backward(grad: Tensor, *_: object) -> Grads:
+            return (grad.reshape(self.shape),)
+
+        return self._viewed_by(record("reshape", self.data.reshape(*shape), (self,), backward))
+
+    def as_matrix(self) -> Tensor:
+        """(..., C) as (rows, C)."""
+        return self if self.ndim == 2 else self.reshape(prod(self.shape[:-1]), self.shape[-1])
+
+    def transpose(self, *axes: Any) -> Tensor:
+        def backward(grad: Tensor, *_: object) -> Grads:
+            if not axes or axes[0] is None:
+                return (grad.transpose(),)
+            return (grad.transpose(np.argsort(np.ravel(axes) % self.ndim).tolist()),)
+
+        return self._viewed_by(record("transpose", self.data.transpose(*axes), (self,), backward))
+
+    @property
+    def T(self) -> Tensor:
+        return self.transpose()
+
+    @property
+    def mT(self) -> Tensor:
+        """Each matrix in a stack, transposed."""
+        return self.transpose(*range(self.ndim - 2), -1, -2)
+
+    def broadcast_to(self, shape: Sequence[int]) -> Tensor:
+        value = np.broadcast_to(self.data, tuple(shape))
+        return self._viewed_by(record("broadcast", value, (self,), lambda grad, *_: (grad,)))
+
+    def __getitem__(self, index: Any) -> Tensor:
+        parts = index if isinstance(index, tuple) else (index,)
+        index = tuple(_index_part(part, self.device) for part in parts)
+
+        def backward(grad: Tensor, *_: object) -> Grads:
+            return (scatter(grad, index, self.shape),)
+
+        return self._viewed_by(record("index", self.data[index], (self,), backward))
+
+    def _viewed_by(self, view: Tensor) -> Tensor:
+        view.last_write = self.last_write
+        return view
+
+    # ---- Copies and conversions
+
+    def copy(self) -> Tensor:
+        return record("copy", self.data.copy(), (self,), lambda grad, *_: (grad,))
+
+    def astype(self, dtype: DTypeLike) -> Tensor:
+        value = _copy_in(self, dtype)
+        if value.dtype not in FLOATS:
+            return Tensor.wrap(value)
+        return record("astype", value, (self,), lambda grad, *_: (grad.astype(self.dtype),))
+
+    def to(self, device: str) -> Tensor:
+        """This tensor on "cpu" or "cuda". Gradients flow back to where it came from."""
+        if device == self.device:
+            return self
+        value = to_device(self.data, device)
+        return record("to", value, (self,), lambda grad, *_: (grad.to(self.device),))
+
+    def numpy(self) -> Array:
+        """A copy of the values, on the host."""
+        return to_device(self.data, "cpu").copy()
+
+    def item(self) -> Any:
+        return self.data.item()
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        return np.asarray(self.data if copy is False else self.numpy(), dtype)
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.data.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> Any:
+        return self.data.__dlpack_device__()
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __bool__(self) -> bool:
+        return bool(self.data)
+
+    # ---- Comparisons give boolean constants.
+
+    def __lt__(self, other: Operand) -> Tensor:
+        return _compare(np.less, self, other)
+
+    def __le__(self, other: Operand) -> Tensor:
+        return _compare(np.less_equal, self, other)
+
+    def __gt__(self, other: Operand) -> Tensor:
+        return _compare(np.greater, self, other)
+
+    def __ge__(self, other: Operand) -> Tensor:
+        return _compare(np.greater_equal, self, other)
+
+    def __eq__(self, other: Any) -> Tensor:  # type: ignore[override]
+        return _compare(np.equal, self, other)
+
+    def __ne__(self, other: Any) -> Tensor:  # type: ignore[override]
+        return _compare(np.not_equal, self, other)
+
+    __hash__ = object.__hash__  # in sets and as keys, tensors are told apart by identity
+
+    # ---- Description
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.data.shape
+
+    @property
+    def ndim(self) -> int:
+        return self.data.ndim
+
+    @property
+    def size(self) -> int:
+        return self.data.size
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.data.dtype
+
+    @property
+    def device(self) -> str:
+        return device_of(self.data)
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[row] for row in range(len(self)))
+
+    def __repr__(self) -> str:
+        opening = f"{type(self).__name__}("
+        notes = [np.array2string(self.numpy(), separator=", ", prefix=opening), str(self.dtype)]
+        if self.device != "cpu":
+            notes.append(self.device)
+        if self.requires_grad:
+            notes.append(f"from {self.node.name}" if self.node else "requires_grad")
+        return f"{opening}{', '.join(notes)})"
+
+
+def record(name: str, value: Array, inputs: tuple[Tensor, ...], backward: Backward) -> Tensor:
+    """Make an op's result, and put it in the graph if any input requires a gradient."""
+    output = Tensor.wrap(value)
+    if recording.get() and any([x.requires_grad for x in inputs]):
+        output.node, output.requires_grad = Node(name, inputs, backward), True
+    for observer in observers.get():
+        observer.forward(name, inputs, output)
+    return output
+
+
+def scatter(values: Tensor, index: tuple[Any, ...], shape: tuple[int, ...]) -> Tensor:
+    """Zeros, with `values` added at `index`. This and indexing are each other's derivative."""
+    out = np.zeros_like(values.data, shape=shape, order="C")
+    if all(isinstance(part, _PLAIN_INDEX) for part in index):
+        out[index] = values.data
+    else:
+        np.add.at(out, index, values.data)  # an index array may name one place twice
+    return record("scatter", out, (values,), lambda grad, *_: (grad[index],))
+
+
+def grad(
+    output: Tensor,
+    inputs: Tensor | Sequence[Tensor],
+    create_graph: bool = False,
+    upstream: Operand | None = None,
+    retain_graph: bool = False,
+) -> list[Tensor]:
+    """∂output/∂x for each x in `inputs`: zeros where it has no effect. No `.grad` is touched.
+
+    With `create_graph` the results can be differentiated again.
+    """
+    inputs = [inputs] if isinstance(inputs, Tensor) else list(inputs)
+    for position, x in enumerate(inputs):
+        if not x.requires_grad:
+            raise RuntimeError(f"input {position} was not created with requires_grad=True")
+    found = gradients(output, upstream, set(inputs), create_graph, retain_graph)
+    results = [found[x] if x in found else Tensor.wrap(np.zeros_like(x.data)) for x in inputs]
+    if create_graph:  # a gradient that is constant can still be differentiated: to zero
+        results = [
+            share
+            if share.requires_grad
+            else record("constant", share.data, (x,), lambda *_: [None])
+            for x, share in zip(inputs, results, strict=True)
+        ]
+    return results
+
+
+def gradients(
+    root: Tensor,
+    upstream: Operand | None,
+    targets: set[Tensor] | None,
+    create_graph: bool,
+    retain_graph: bool,
+) -> dict[Tensor, Tensor]:
+    """Check a caller's request, run the walk, and give each result memory of its own."""
+    if not root.requires_grad:
+        raise RuntimeError(
+            "this tensor is not part of a graph: no input has requires_grad=True, or it was made "
+            "under no_grad(), or it is a gradient that was taken without create_graph=True"
+        )
+    if upstream is None:
+        if root.size != 1:
+            raise ValueError(f"a result of shape {root.shape} needs an upstream gradient, or sum()")
+        upstream = Tensor.wrap(np.ones_like(root.data))
+    _, upstream = operands(root, upstream)
+    if upstream.shape != root.shape:
+        raise ValueError(f"the upstream gradient has shape {upstream.shape}, not {root.shape}")
+    found = backpropagate(root, upstream, targets, create_graph, retain_graph)
+    taken = {id(upstream.last_write)}  # tensors that share memory share this list
+    for x, share in found.items():
+        if id(share.last_write) in taken or not share.data.flags.c_contiguous:
+            found[x] = share.copy() if create_graph else Tensor(share)
+        taken.add(id(found[x].last_write))
+    return found
+
+
+def operands(*values: Operand) -> tuple[Tensor, ...]:
+    """An op's inputs as float Tensors of one dtype on one device.
+
+    Numbers, arrays and integer Tensors follow the float Tensors. Those must already agree.
+    """
+    first: Any = values[0]
+    if isinstance(first, Tensor) and first.data.dtype.kind == "f":
+        kind, dtype = type(first.data), first.data.dtype
+        for x in values:
+            if not (isinstance(x, Tensor) and type(x.data) is kind and x.data.dtype == dtype):
+                break
+        else:
+            return values  # type: ignore[return-value]
+    tensors = [x for x in values if isinstance(x, Tensor)] or [Tensor(first)]
+    if len({x.device for x in tensors}) > 1:
+        raise ValueError("one input is on 'cpu' and another on 'cuda': move one with .to(device)")
+    dtypes = {x.dtype for x in tensors if x.dtype in FLOATS} or {FLOATS[0]}
+    if len(dtypes) > 1:
+        raise TypeError("one input is float32 and another float64: convert one with .astype(dtype)")
+    dtype = dtypes.pop()
+    return tuple(_conformed(x, tensors[0], dtype) for x in values)
+
+
+def _conformed(value: Operand, like: Tensor, dtype: np.dtype[Any]) -> Tensor:
+    if isinstance(value, Tensor):
+        return value if value.dtype == dtype else value.astype(dtype)
+    if isinstance(value, int | float | np.floating | np.integer):
+        return Tensor.wrap(np.full_like(like.data, value, dtype, shape=()))
+    return Tensor.wrap(to_device(_copy_in(value, dtype), like.device))
+
+
+def _copy_in(data: Any, dtype: DTypeLike | None) -> Array:
+    """A contiguous copy of `data`, on the device where it is."""
+    array = data.data if isinstance(data, Tensor) else data
+    if not hasattr(array, "__cuda_array_interface__"):
+        if isinstance(data, list | tuple) and any(isinstance(x, Tensor) for x in data):
+            raise TypeError("join tensors with ops.stack, which keeps them in the graph")
+        array = np.asarray(array)
+    if array.dtype.kind not in "fiub":
+        raise TypeError(
+            f"a Tensor holds real numbers, but {type(data).__name__} gave {array.dtype}"
+        )
+    if dtype is None:
+        from_python = array.dtype.kind == "f" and not hasattr(data, "dtype")
+        dtype = np.float32 if from_python else array.dtype.newbyteorder("=")
+    if np.dtype(dtype) not in FLOATS and np.dtype(dtype).kind not in "iub":
+        raise TypeError(f"floats must be float32 or float64, not {np.dtype(dtype)}")
+    copy: Array = array.astype(dtype, order="C")
+    return copy
+
+
+_PLAIN_INDEX = (int, slice, type(None), type(...), np.integer)
+
+
+def _index_part(part: Any, device: str) -> Any:
+    """Index arrays are copied, because the backward pass will read them again."""
+    if isinstance(part, _PLAIN_INDEX):
+        return part
+    empty_list = isinstance(part, list) and not part
+    return to_device(_copy_in(part, np.int64 if empty_list else None), device)
+
+
+def _reduced(shape: tuple[int, ...], axis: Axes) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The axes of a reduction, and its result's shape with those axes kept as ones."""
+    axes = normalize_axis_tuple(range(len(shape)) if axis is None else axis, len(shape))
+    return axes, tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+
+
+def _compare(comparison: np.ufunc, a: Tensor, b: Any) -> Tensor:
+    if not hasattr(b, "dtype") and not isinstance(b, int | float | list | tuple):
+        return NotImplemented  # type: ignore[no-any-return]
+    if a.dtype not in FLOATS:  # large integers would not survive float32
+        a = a.astype(b.dtype if isinstance(b, Tensor) and b.dtype in FLOATS else np.float64)
+    a, b = operands(a, b)
+    return Tensor.wrap(comparison(a.data, b.data))
