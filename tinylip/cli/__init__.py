@@ -1,0 +1,35 @@
+"""The `tinylip` command. Each subcommand is a module that imports what is heavy when it runs."""
+
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from tinylip.cli.prepare import prepare
+from tinylip.errors import InputError
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+
+@app.callback()
+def tinylip() -> None:
+    """A small, fast deep learning engine that reads lips."""
+
+
+app.command()(prepare)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command. A mistake that the user can put right ends in one message, and status 1."""
+    try:
+        app(arguments, prog_name="tinylip")
+    except InputError as error:
+        message = str(error)
+    except OSError as error:  # a full disk, a folder without permission
+        message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+    except MemoryError as error:
+        message = f"out of memory. {error}".strip()
+    else:
+        return
+    print(f"Error: {message}", file=sys.stderr)
+    sys.exit(1)

@@ -1,0 +1,99 @@
+"""A worker's job: one recording in, its frames and the clips in them out."""
+
+import hashlib
+import math
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tinylip.errors import InputError
+from tinylip.lipreading.data.source import Cut, Recording
+from tinylip.lipreading.video import Mouth, Preprocessing
+from tinylip.lipreading.video.files import frames_among, list_folder
+from tinylip.lipreading.video.mouth import read_mouth
+
+BACKGROUNDS = 4  # patches without the mouth, from each recording
+BLOCK, BLOCKS = 1 << 16, 16  # a long video is identified by this many samples of its bytes
+
+
+class Span(NamedTuple):
+    """A clip within its recording's frames."""
+
+    offset: int
+    length: int
+    checksum: int
+    fingerprint: int
+
+
+class Extract(NamedTuple):
+    """What came of a recording."""
+
+    cuts: list[list[Span] | str]  # for each cut, its pieces, or why it cannot be used
+    backgrounds: int = 0  # the last frames are patches without the mouth
+    lasting: bool = True  # false if another try might go better
+
+
+def digest(*values: object) -> int:
+    """A 64-bit hash that is the same on every machine."""
+    return int.from_bytes(hashlib.blake2b(ascii(values).encode(), digest_size=8).digest())
+
+
+def source_files(path: Path) -> list[Path]:
+    return frames_among(list_folder(path)[1]) if path.is_dir() else [path]
+
+
+def failure(recording: Recording, reason: str, lasting: bool) -> tuple[Extract, bytes]:
+    return Extract([reason] * len(recording.cuts), lasting=lasting), b""
+
+
+def extract(recording: Recording, settings: Preprocessing) -> tuple[Extract, bytes]:
+    """Decode and crop a recording. Whatever is wrong with it is reported, never raised."""
+    start, end = min(c.start for c in recording.cuts), max(c.end for c in recording.cuts)
+    try:
+        mouth = read_mouth(recording.path, settings, start, end, BACKGROUNDS)
+        content = _identify(recording.path)
+    except InputError as error:
+        return failure(recording, str(error), lasting=True)
+    except OSError as error:
+        return failure(recording, f"it cannot be read: {error.strerror}", lasting=False)
+
+    cuts: list[list[Span] | str] = []
+    for cut in recording.cuts:
+        try:
+            cuts.append(list(_spans(mouth, recording, cut, settings, content)))
+        except InputError as error:
+            cuts.append(str(error))
+    if all(isinstance(cut, str) for cut in cuts):
+        return Extract(cuts), b""
+    pixels: NDArray[np.uint8] = np.concatenate([mouth.clip, mouth.backgrounds])
+    return Extract(cuts, len(mouth.backgrounds)), pixels.tobytes()
+
+
+def _spans(
+    mouth: Mouth, recording: Recording, cut: Cut, settings: Preprocessing, content: str
+) -> Iterator[Span]:
+    part = mouth.between(cut.start, cut.end)
+    if recording.trim and cut.is_whole_video:
+        part = part.trimmed(settings.rest)
+    size = min(recording.piece or len(part.clip), len(part.clip))
+    times = [round(1000 * time) for time in (cut.start, cut.end) if time < math.inf]
+    for piece in range(len(part.clip) // size):
+        checksum = zlib.crc32(part.clip[piece * size :][:size].tobytes())
+        offset = part.first - mouth.first + piece * size
+        yield Span(offset, size, checksum, digest(content, times, piece))
+
+
+def _identify(path: Path) -> str:
+    hasher = hashlib.blake2b(digest_size=16)
+    for file in source_files(path):
+        size = file.stat().st_size
+        hasher.update(size.to_bytes(8))
+        with file.open("rb") as stream:
+            for position in range(0, size, max(BLOCK, size // BLOCKS)):
+                stream.seek(position)
+                hasher.update(stream.read(BLOCK))
+    return hasher.hexdigest()

@@ -1,0 +1,112 @@
+"""What `prepare` has done so far, so that it never does it twice.
+
+Frames are only ever added to the end of the frames file, so data that is already open stays
+valid. An entry counts only while its frames match their checksum, which covers every way in
+which the two files can fall out of step: a kill, a power cut, a damaged disk.
+"""
+
+import json
+import os
+import sqlite3
+import time
+import zlib
+from pathlib import Path
+from typing import NamedTuple
+
+from tinylip.lipreading.data.dataset import FRAMES
+from tinylip.lipreading.data.extract import Extract, Span
+from tinylip.lipreading.data.walk import JOURNAL
+
+COMMIT_SECONDS = 1.0
+SCHEMA = """
+    PRAGMA synchronous = OFF;
+    CREATE TABLE IF NOT EXISTS done (key TEXT PRIMARY KEY, start, length, checksum, extract);
+    CREATE TEMPORARY TABLE used (key TEXT PRIMARY KEY);
+"""
+
+
+class Entry(NamedTuple):
+    start: int  # in frames
+    length: int
+    extract: Extract
+
+
+class Journal:
+    def __init__(self, folder: Path, frame_bytes: int) -> None:
+        self.folder, self.frame_bytes = folder, frame_bytes
+        try:
+            self._connect()
+        except sqlite3.DatabaseError:  # it only saves work, so a damaged one can go
+            self.database.close()
+            (folder / JOURNAL).unlink()
+            self._connect()
+        self.frames = (folder / FRAMES).open("a+b")
+        self.committed = time.monotonic()
+
+    def _connect(self) -> None:
+        self.database = sqlite3.connect(self.folder / JOURNAL)
+        self.database.executescript(SCHEMA)
+        if self.database.execute("PRAGMA quick_check").fetchone() != ("ok",):
+            raise sqlite3.DatabaseError
+
+    def close(self) -> None:
+        try:
+            self.frames.close()
+            self.database.commit()
+        finally:
+            self.database.close()
+
+    def recall(self, key: str) -> Entry | None:
+        query = "SELECT start, length, checksum, extract FROM done WHERE key = ?"
+        if (row := self.database.execute(query, (key,)).fetchone()) is None:
+            return None
+        start, length, checksum, stored = row
+        if zlib.crc32(self._read(start, length)) != checksum:
+            return None
+        cuts, backgrounds, _ = json.loads(stored)
+        cuts = [cut if isinstance(cut, str) else [Span(*span) for span in cut] for cut in cuts]
+        self._use(key)
+        return Entry(start, length, Extract(cuts, backgrounds))
+
+    def add(self, key: str, extract: Extract, pixels: bytes) -> Entry:
+        size = self.frames.seek(0, os.SEEK_END)
+        padding = -size % self.frame_bytes  # completes a frame that an interruption tore
+        self.frames.write(bytes(padding) + pixels)
+        entry = Entry(
+            (size + padding) // self.frame_bytes, len(pixels) // self.frame_bytes, extract
+        )
+        if extract.lasting:
+            row = key, entry.start, entry.length, zlib.crc32(pixels), json.dumps(extract)
+            self.database.execute("REPLACE INTO done VALUES (?, ?, ?, ?, ?)", row)
+            self._use(key)
+        if time.monotonic() > self.committed + COMMIT_SECONDS:
+            self.frames.flush()
+            self.database.commit()
+            self.committed = time.monotonic()
+        return entry
+
+    def tidy(self) -> dict[int, int]:
+        """Drop the frames of changed and deleted videos. Returns where the rest have moved."""
+        self.database.execute("DELETE FROM done WHERE key NOT IN used")
+        (needed,) = self.database.execute("SELECT total(length) FROM done").fetchone()
+        if self.frames.seek(0, os.SEEK_END) == needed * self.frame_bytes:
+            return {}
+        moves, fresh = {}, self.folder / f"{FRAMES}.new"
+        query = "SELECT rowid, start, length FROM done WHERE length > 0"
+        with fresh.open("wb") as file:
+            for row, start, length in self.database.execute(query).fetchall():
+                moves[start] = file.tell() // self.frame_bytes
+                file.write(self._read(start, length))
+                update = "UPDATE done SET start = ? WHERE rowid = ?"
+                self.database.execute(update, (moves[start], row))
+        self.frames.close()
+        fresh.replace(self.folder / FRAMES)
+        self.database.commit()
+        return moves
+
+    def _read(self, start: int, length: int) -> bytes:
+        self.frames.seek(start * self.frame_bytes)
+        return self.frames.read(length * self.frame_bytes)
+
+    def _use(self, key: str) -> None:
+        self.database.execute("INSERT OR IGNORE INTO used VALUES (?)", (key,))

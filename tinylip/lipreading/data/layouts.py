@@ -1,0 +1,131 @@
+"""Recognising a data set by the names of its files, and reading its labels from them."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import islice
+from pathlib import Path
+
+from tinylip.errors import InputError
+from tinylip.lipreading.data import grid
+from tinylip.lipreading.data.source import PART_NAMES, Cut, Part, Recording, Skip, Source
+from tinylip.lipreading.data.table import read_table
+from tinylip.lipreading.data.walk import Found, walk
+
+EXPECTED = (
+    "Arrange the clips as WORD/clip.mp4 or SPEAKER/WORD/clip.mp4, or list them in a CSV file "
+    "with the columns file and label"
+)
+SAMPLE = 2000  # entries that are looked at to tell the layout
+
+MIRACL = {
+    "words": (
+        *("begin", "choose", "connection", "navigation", "next"),
+        *("previous", "start", "stop", "hello", "web"),
+    ),
+    "phrases": (
+        *("stop navigation", "excuse me", "I am sorry", "thank you", "good bye"),
+        *("I love this game", "nice to meet you", "you are welcome", "how are you"),
+        "have a good time",
+    ),
+}
+MIRACL_PATH = re.compile(r"([^/]+)/(words|phrases)/(0?[1-9]|10)/\d+$", re.IGNORECASE)
+LRW_PATH = re.compile(r"([^/]+)/(train|val|test)/\1_\d{5}\.\w+$", re.IGNORECASE)
+UCF_PATH = re.compile(r"([^/]+)/v_\1_(g\d+)_c\d+\.\w+$", re.IGNORECASE)
+UCF_PIECE = 29  # frames: the length of an LRW clip
+
+
+def open_source(path: Path) -> Source:
+    """The data set in a folder or a CSV file."""
+    if not path.exists():
+        raise InputError(f"{path}: there is no such file or folder")
+    if not path.is_dir():
+        if path.suffix.lower() in (".csv", ".tsv", ".txt"):
+            return read_table(path)
+        raise InputError(f"{path} is not a folder of clips or a CSV file. {EXPECTED}")
+
+    root = path.resolve()
+    sample = list(islice((each for each in walk(root) if isinstance(each, Found)), SAMPLE))
+    if not sample:
+        raise InputError(f"{path} holds no videos and no folders of frames. {EXPECTED}")
+
+    def mostly(pattern: re.Pattern[str]) -> bool:
+        return 2 * sum(bool(pattern.search(each.path.as_posix())) for each in sample) > len(sample)
+
+    if mostly(grid.VIDEO_PATH) and (source := grid.read_grid(root)):
+        return source
+    if mostly(MIRACL_PATH):
+        return Source("MIRACL-VC1", _scan(root, _miracl), {"fps": 15, "folder_fps": 15}, MIRACL)
+    if mostly(LRW_PATH):
+        # The faces are already aligned. This is the middle half of the usual 96×96 mouth box.
+        fixed = {"crop": "fixed", "box": (79, 139, 96, 48), "box_frame": (256, 256), "rest": 0.4}
+        return Source("LRW", _scan(root, _lrw), fixed)
+    if mostly(UCF_PATH):
+        return Source("UCF101", _scan(root, _ucf(root)), {"crop": "none"})
+    return _own_folders(path, sample)
+
+
+def _scan(
+    root: Path, read: Callable[[Found], Recording | Skip]
+) -> Callable[[], Iterator[Recording | Skip]]:
+    return lambda: (read(each) if isinstance(each, Found) else each for each in walk(root))
+
+
+def _miracl(found: Found) -> Recording | Skip:
+    if not (match := MIRACL_PATH.search(found.path.as_posix())):
+        return Skip(found.name, "it is not at SPEAKER/words/01..10/REPETITION, or under phrases")
+    speaker, kind, number = match.groups()
+    return Recording(found.path, found.name, (Cut(MIRACL[kind.lower()][int(number) - 1], speaker),))
+
+
+def _lrw(found: Found) -> Recording | Skip:
+    if not (match := LRW_PATH.search(found.path.as_posix())):
+        return Skip(found.name, "it is not named like WORD/train/WORD_00001.mp4")
+    return Recording(found.path, found.name, (Cut(match[1], part=PART_NAMES[match[2].lower()]),))
+
+
+def _ucf(root: Path) -> Callable[[Found], Recording | Skip]:
+    """Sides come from the first official split, if its lists lie in or beside the folder."""
+    parts: dict[str, Part] = {}
+    for name, part in ("trainlist01.txt", Part.TRAIN), ("testlist01.txt", Part.TEST):
+        places = [*root.glob(name), *root.glob(f"*/{name}"), *root.glob(f"*/*/{name}")]
+        for file in (places or list(root.parent.glob(f"ucfTrainTestlist/{name}")))[:1]:
+            stems = re.findall(r"v_\w+", file.read_text("utf-8", errors="replace").lower())
+            parts |= dict.fromkeys(stems, part)
+
+    def read(found: Found) -> Recording | Skip:
+        if not (match := UCF_PATH.search(found.path.as_posix())):
+            return Skip(found.name, "it is not named like CLASS/v_CLASS_g01_c01.avi")
+        part = parts.get(found.path.stem.lower(), Part.NONE)
+        cut = Cut(match[1], group=f"{match[1]}/{match[2]}".lower(), part=part)
+        return Recording(found.path, found.name, (cut,), piece=UCF_PIECE)
+
+    return read
+
+
+def _own_folders(path: Path, sample: list[Found]) -> Source:
+    """[SPEAKER/]WORD/clip. One more level may be named train, val and test."""
+    depth = Counter(len(each.parts) - 1 for each in sample).most_common(1)[0][0]
+    if depth == 0:
+        tables = "".join(f". To use {file.name}, give its path" for file in path.glob("*.csv"))
+        raise InputError(
+            f"the clips lie directly in {path}, so they have no labels. {EXPECTED}{tables}"
+        )
+    typical = [each.parts for each in sample if len(each.parts) - 1 == depth]
+    levels = [{parts[level].lower() for parts in typical} for level in range(depth)]
+    # With one level only, "train" and "test" are words like any other.
+    sides = [level for level in range(depth) if depth > 1 and levels[level] <= PART_NAMES.keys()]
+    named = [level for level in range(depth) if level not in sides[:1]]
+    if any(len(levels[level]) > 1 for level in named[:-2]):
+        raise InputError(f"the clips lie {depth} folders deep in {path}. {EXPECTED}")
+    shape = "SPEAKER/WORD/clip" if len(named) > 1 else "WORD/clip"
+
+    def read(found: Found) -> Recording | Skip:
+        if len(found.parts) - 1 != depth:
+            return Skip(found.name, f"it is not where the other clips are, at {shape}")
+        speaker = found.parts[named[-2]] if len(named) > 1 else ""
+        part = PART_NAMES.get(found.parts[sides[0]].lower(), Part.NONE) if sides else Part.NONE
+        cut = Cut(found.parts[named[-1]], speaker, part=part)
+        return Recording(found.path, found.name, (cut,), trim=True)
+
+    return Source(shape, _scan(path.resolve(), read))

@@ -1,0 +1,245 @@
+"""A CSV file that lists clips: file and label; optionally speaker, start, end, split and group."""
+
+import csv
+import io
+import math
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import cache
+from pathlib import Path, PureWindowsPath
+from statistics import median
+
+from tinylip.errors import InputError, listing
+from tinylip.lipreading.data.source import (
+    PART_NAMES,
+    Cut,
+    Part,
+    Recording,
+    Skip,
+    Source,
+    label_key,
+    tidy,
+)
+
+HEADINGS = {
+    "file": "file filename filepath path video videofile videopath clip",
+    "label": "label word class text transcript sentence phrase",
+    "speaker": "speaker speakerid talker subject person",
+    "start": "start starttime begin from",
+    "end": "end endtime stop to",
+    "split": "split",
+    "group": "group",
+}
+UNITS = {"": 1.0, "s": 1.0, "sec": 1.0, "secs": 1.0, "seconds": 1.0, "ms": 1e-3}
+TITLE_ROWS = 20  # that may stand above the header
+NEARBY_SECONDS, SHARED_SECONDS = 1, 30  # clips this close share one pass over at most this long
+
+Columns = dict[str, tuple[int, float]]  # each one's position, and its unit in seconds
+
+
+def read_table(path: Path) -> Source:
+    try:
+        entries = _entries(path)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    cuts = [cut for entry in entries if isinstance(entry, Recording) for cut in entry.cuts]
+    timed = 2 * sum(not cut.is_whole_video for cut in cuts) > len(cuts)
+    return Source("CSV", lambda: entries, {"rest": 0.0} if timed else {})
+
+
+def _entries(path: Path) -> list[Recording | Skip]:
+    videos: dict[Path, list[Cut]] = defaultdict(list)
+    names: dict[Path, str] = {}
+    skips: list[Skip] = []
+    locate = _locator(path.absolute().parent)
+    for line, cells, columns in _rows(path):
+        if not cells["file"] or not tidy(cells["label"]):
+            missing = "label" if cells["file"] else "file"
+            skips.append(Skip(f"line {line}", f"the row has no {missing}"))
+            continue
+        try:
+            cut = _cut(cells, columns)
+        except InputError as error:
+            raise InputError(f"line {line}: {error}") from None
+        video = locate(cells["file"])
+        names.setdefault(video, cells["file"].replace("\\", "/"))
+        videos[video].append(cut)
+    if not videos:
+        raise InputError("it lists no clips under its header")
+
+    # Clips of one video share light and pose, so they stay on one side of a split. But if most
+    # words are in only a video or two, that would leave them out of training or of testing.
+    homes: dict[str, set[Path]] = defaultdict(set)
+    for video, cuts in videos.items():
+        for cut in cuts:
+            homes[label_key(cut.label)].add(video)
+    by_video = median(map(len, homes.values())) >= 3
+    recordings = [
+        Recording(video, names[video], shared, trim=True)
+        for video, cuts in videos.items()
+        for shared in _passes(_grouped(cuts, names[video], by_video))
+    ]
+    return [*recordings, *skips]
+
+
+def _rows(path: Path) -> Iterator[tuple[int, dict[str, str], Columns]]:
+    """Each row under the header that is not blank: its line number and its cells by column."""
+    try:
+        text = path.read_text("utf-8-sig")
+    except UnicodeError:
+        raise InputError("it is not UTF-8 text. Save it again as 'CSV UTF-8'") from None
+    for delimiter in ",;\t|":  # the right one is the one that reveals a header
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        try:
+            headers = (_columns(row) for _, row in zip(range(TITLE_ROWS), reader, strict=False))
+            header = next(filter(None, headers), None)
+            if header is None:
+                continue
+            columns, width = header
+            for row in reader:
+                cells = [cell.strip() for cell in row]
+                if any(cells[width:]):
+                    raise InputError(
+                        f"line {reader.line_num} has more cells than the header. "
+                        f"Put quotes around any value that contains {delimiter!r}"
+                    )
+                if any("\n" in cells[at] for at, _ in columns.values() if at < len(cells)):
+                    raise InputError(
+                        f"a cell runs over several lines, up to line {reader.line_num}. "
+                        "Look for a line break in it, or a quote that is not closed"
+                    )
+                if any(cells) and _columns(row) != header:  # joined tables repeat their header
+                    cells += [""] * width
+                    named = {name: cells[at] for name, (at, _) in columns.items()}
+                    yield reader.line_num, named, columns
+            return
+        except csv.Error as error:
+            raise InputError(f"line {reader.line_num} is not valid CSV: {error}") from None
+    raise InputError(
+        "it has no header that names the columns file and label "
+        "(speaker, start and end are optional). It must be saved as 'CSV UTF-8'"
+    )
+
+
+def _columns(row: list[str]) -> tuple[Columns, int] | None:
+    """The columns and the row's width, if this row is the header."""
+    headings = [re.sub(r"[\W_]+", "", label_key(cell)) for cell in row]
+    columns: Columns = {}
+    doubled = []
+    for name, spellings in HEADINGS.items():
+        units = UNITS if name in ("start", "end") else {"": 1.0}
+        matches = [
+            (spelling, at, units[heading.removeprefix(spelling)])
+            for spelling in spellings.split()  # the first spelling that occurs wins
+            for at, heading in enumerate(headings)
+            if heading.startswith(spelling) and heading.removeprefix(spelling) in units
+        ]
+        if matches:
+            columns[name] = matches[0][1:]
+            doubled += [name for spelling, _, _ in matches[1:] if spelling == matches[0][0]]
+    if not {"file", "label"} <= columns.keys():
+        return None
+    if doubled:
+        raise InputError(f"its header has two columns named {doubled[0]}")
+    # Ignoring "start_frame" would silently give every word the whole video.
+    timing = [
+        cell
+        for cell, heading in zip(row, headings, strict=True)
+        if heading.startswith(("start", "end", "duration", "onset", "offset"))
+    ]
+    used = [row[columns[name][0]] for name in ("start", "end") if name in columns]
+    unread = [cell for cell in timing if cell not in used]
+    only_duration = not used and all("duration" in cell.lower() for cell in unread)
+    if unread and len(used) < 2 and not only_duration:
+        raise InputError(
+            f"the column {unread[0]!r} is not understood. Give times in seconds, "
+            "in columns named start and end"
+        )
+    return columns, len(row)
+
+
+def _cut(cells: dict[str, str], columns: Columns) -> Cut:
+    start, end = (
+        _seconds(cells[name], name, columns[name][1]) if cells.get(name) else default
+        for name, default in (("start", 0.0), ("end", math.inf))
+    )
+    if end <= start:
+        raise InputError(f"the end, {end:g} s, is not after the start, {start:g} s")
+    split = cells.get("split", "").lower()
+    if split and split not in PART_NAMES:
+        raise InputError(f"the split {split!r} is not one of {listing(['train', 'val', 'test'])}")
+    part = PART_NAMES.get(split, Part.NONE)
+    group = label_key(cells.get("group", ""))
+    return Cut(cells["label"], cells.get("speaker", ""), start, end, group, part)
+
+
+def _seconds(text: str, column: str, unit: float) -> float:
+    """1.5, 1,5, 1.5 s, 0:01.5 or 0:00:01.5. No clip is timed in thousands of seconds."""
+    number = r"(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d\d?)?"
+    match = re.fullmatch(rf"\+?((?:\d+:){{0,2}})({number})\s*(s?)", text, re.IGNORECASE)
+    if not match or len(text) > 40:
+        raise InputError(f"the {column} {text!r} is not a time, such as 1.5 or 0:01.5")
+    if unit != 1 and re.fullmatch(r"\d{1,3}[.,]\d{3}", text):
+        raise InputError(f"the {column} {text!r} is ambiguous: leave out thousands separators")
+    minutes = 0
+    for field in match[1].split(":")[:-1]:
+        minutes = 60 * minutes + int(field)
+    return 60 * minutes + float(match[2].replace(",", ".")) * (1 if match[1] or match[3] else unit)
+
+
+def _locator(base: Path) -> Callable[[str], Path]:
+    """Finds files the way that Windows and macOS do, where the table may have been written."""
+
+    @cache
+    def entries(folder: Path) -> dict[str, list[str]]:
+        names = defaultdict(list)
+        for name in os.listdir(folder) if os.path.isdir(folder) else ():  # noqa: PTH112, PTH208
+            names[label_key(name)].append(name)
+        return names
+
+    def follow(parts: tuple[str, ...]) -> Path | None:
+        path = base
+        for part in parts:
+            matches = [part] if part == ".." else entries(path).get(label_key(part), [])
+            if part not in matches and len(matches) != 1:
+                return None
+            path /= part if part in matches else matches[0]
+        return path
+
+    @cache
+    def locate(text: str) -> Path:
+        if os.path.exists(base / text):  # noqa: PTH110 (Path.exists raises on overlong names)
+            return (base / text).resolve()
+        written = PureWindowsPath(text)
+        parts = written.parts[bool(written.anchor) :]
+        # Another machine's absolute path: the end of it may lie beside the table. The bare name
+        # counts only if its folder had this folder's name, for take1.mp4 could be any word's.
+        tails = [parts[skip:] for skip in range(len(parts) - 1)] if written.anchor else [parts]
+        if written.anchor and label_key(written.parent.name) == label_key(base.name):
+            tails.append(parts[-1:])
+        found = next(filter(None, map(follow, tails)), None)
+        return found.resolve() if found else base / text
+
+    return locate
+
+
+def _grouped(cuts: list[Cut], video: str, by_video: bool) -> Iterator[Cut]:
+    """The cuts in order of time. Those that overlap are always one group."""
+    run, reached = 0, 0.0
+    for cut in sorted(cuts, key=lambda cut: (cut.start, cut.end)):
+        run += not by_video and cut.start >= reached
+        reached = max(reached, cut.end)
+        yield cut._replace(group=cut.group or f"{video}#{run}")
+
+
+def _passes(cuts: Iterator[Cut]) -> Iterator[tuple[Cut, ...]]:
+    shared = [next(cuts)]
+    for cut in cuts:
+        near = cut.start <= shared[-1].end + NEARBY_SECONDS
+        if not near or max(cut.end, shared[-1].end) > shared[0].start + SHARED_SECONDS:
+            yield tuple(shared)
+            shared = []
+        shared.append(cut)
+    yield tuple(shared)

@@ -1,0 +1,107 @@
+"""Extracting recordings on every core, in order, whatever the decoder makes of them."""
+
+from collections import deque
+from collections.abc import Generator, Iterable
+from concurrent.futures import BrokenExecutor, Future
+from contextlib import suppress
+from typing import Any
+
+from tinylip.lipreading.data.extract import Extract, digest, extract, failure, source_files
+from tinylip.lipreading.data.journal import Entry, Journal
+from tinylip.lipreading.data.source import Recording
+from tinylip.lipreading.video import Preprocessing
+
+RECIPE = 1  # raise it when the same video and settings come to give other pixels
+AHEAD = 8  # recordings queued for each worker
+
+Result = tuple[Extract, bytes]
+
+
+class Pool:
+    """Processes, since a third of the work is Python's, and since a decoder can crash."""
+
+    def __init__(self, workers: int, settings: Preprocessing) -> None:
+        self.workers, self.settings = workers, settings
+        self.executor: Any = None
+
+    def submit(self, recording: Recording) -> Future[Result]:
+        future: Future[Result] = Future()
+        if self.workers == 1:
+            future.set_result(extract(recording, self.settings))
+            return future
+        if self.executor is None:
+            # Unlike multiprocessing, loky neither forks threads nor runs the caller's script again.
+            from loky import ProcessPoolExecutor
+
+            single = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+            self.executor = ProcessPoolExecutor(self.workers, initializer=_start, env=single)
+        try:
+            future = self.executor.submit(extract, recording, self.settings)
+        except BrokenExecutor as error:
+            future.set_exception(error)
+        return future
+
+    def result(self, recording: Recording, future: Future[Result]) -> Result:
+        with suppress(BrokenExecutor):
+            return future.result()
+        # A crash fails everything that was queued. Running each one alone shows the culprit.
+        alone = Pool(2, self.settings)
+        try:
+            return alone.submit(recording).result()
+        except BrokenExecutor:
+            return failure(recording, "it crashed the video decoder", lasting=False)
+        finally:
+            alone.close()
+            if self.executor is not None and self.executor._flags.broken:
+                self.close()
+
+    def close(self) -> None:
+        if self.executor is not None:
+            self.executor.shutdown(kill_workers=True)
+            self.executor = None
+
+
+def _start() -> None:
+    import signal
+
+    import cv2
+
+    cv2.setNumThreads(1)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle
+
+
+def extract_all(
+    recordings: Iterable[Recording], settings: Preprocessing, journal: Journal, workers: int
+) -> Generator[tuple[Recording, Entry], None, None]:
+    """Each recording's entry, from the journal where that is still true."""
+    pool = Pool(workers, settings)
+    queue: deque[tuple[Recording, str, Entry | Future[Result]]] = deque()
+
+    def finish() -> tuple[Recording, Entry]:
+        recording, key, work = queue.popleft()
+        if isinstance(work, Entry):
+            return recording, work
+        return recording, journal.add(key, *pool.result(recording, work))
+
+    try:
+        for recording in recordings:
+            key = _key(recording, settings)
+            queue.append((recording, key, journal.recall(key) or pool.submit(recording)))
+            if len(queue) > AHEAD * (workers - 1) * 2:
+                yield finish()
+        while queue:
+            yield finish()
+    finally:
+        pool.close()
+
+
+def _key(recording: Recording, settings: Preprocessing) -> str:
+    """Changes whenever the result could: with the files, the times or the settings."""
+    try:
+        stats = [(file.name, file.stat()) for file in source_files(recording.path)]
+    except (OSError, ValueError):
+        stats = []
+    files = [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats]
+    times = [(cut.start, cut.end) for cut in recording.cuts]
+    job = RECIPE, settings, recording.name, times, recording.piece, recording.trim
+    return f"{digest(job, files):016x}"

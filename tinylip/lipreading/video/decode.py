@@ -1,0 +1,169 @@
+"""Videos and folders of images as a stream of upright grey frames with their times."""
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import cv2
+import numpy as np
+from cv2.typing import MatLike
+
+from tinylip.errors import InputError
+from tinylip.lipreading.video.containers import structural_fault
+from tinylip.lipreading.video.files import frames_among, list_folder
+from tinylip.lipreading.video.settings import MAX_CLIP_SECONDS, MAX_FRAME_SIDE, Preprocessing
+
+# Faults are reported as exceptions, so the libraries need not print them as well.
+os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+if "OPENCV_LOG_LEVEL" not in os.environ:
+    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+
+QUARTER_TURNS = {
+    90: cv2.ROTATE_90_CLOCKWISE,
+    180: cv2.ROTATE_180,
+    270: cv2.ROTATE_90_COUNTERCLOCKWISE,
+}
+TOO_LONG = (
+    f"it is longer than the limit of {MAX_CLIP_SECONDS // 60} minutes for one clip. "
+    "Cut it, or list its parts with their start and end in a CSV file"
+)
+
+
+class Frames:
+    """The frames from `start` to `end` seconds, decoded one at a time as (time, pixels).
+
+    Times count from the file's first frame. After the iteration, `duration` is the time at
+    which the last frame decoded leaves the screen.
+    """
+
+    def __init__(self, path: Path, settings: Preprocessing, start: float, end: float) -> None:
+        self.path, self.settings, self.start, self.end = path, settings, start, end
+        self.duration = 0.0
+
+    def __iter__(self) -> Iterator[tuple[float, MatLike]]:
+        if not self.path.exists():
+            raise InputError("there is no such file or folder")
+        if self.path.is_dir():
+            yield from self._images()
+            return
+        if fault := structural_fault(self.path):
+            raise InputError(fault)
+        capture = _open(self.path)
+        try:
+            yield from self._video(capture)
+        finally:
+            capture.release()
+
+    def _images(self) -> Iterator[tuple[float, MatLike]]:
+        files, rate = frames_among(list_folder(self.path)[1]), self.settings.folder_fps
+        if not files:
+            raise InputError("the folder holds no images to use as frames")
+        self.duration = len(files) / rate
+        self._check_length(self.duration)
+        last = math.ceil(min(self.end, self.duration) * rate)
+        for number in range(math.floor(self.start * rate), min(last + 1, len(files))):
+            encoded = np.fromfile(files[number], np.uint8)  # imread trips on non-ASCII names
+            try:
+                pixels = cv2.imdecode(encoded, cv2.IMREAD_GRAYSCALE)
+            except cv2.error:
+                pixels = None
+            if pixels is None:
+                raise InputError(f"the frame {files[number].name} is damaged, or is not an image")
+            _check_size(pixels.shape[1], pixels.shape[0])
+            yield number / rate, pixels
+
+    def _video(self, capture: cv2.VideoCapture) -> Iterator[tuple[float, MatLike]]:
+        width = int(capture.get(cv2.CAP_PROP_FRAME_WIDTH))
+        height = int(capture.get(cv2.CAP_PROP_FRAME_HEIGHT))
+        _check_size(width, height)
+        stated_rate = capture.get(cv2.CAP_PROP_FPS)
+        interval = 1 / stated_rate if 0 < stated_rate < 1000 else 1 / 25
+        if capture.get(cv2.CAP_PROP_FRAME_COUNT) * interval > MAX_CLIP_SECONDS:
+            self._check_length(self._measure_length())
+        turn = QUARTER_TURNS.get(round(capture.get(cv2.CAP_PROP_ORIENTATION_META)) % 360)
+        aspect = capture.get(cv2.CAP_PROP_SAR_NUM) / (capture.get(cv2.CAP_PROP_SAR_DEN) or 1) or 1
+        _check_size(round(width * aspect), height)
+
+        fps, colour = self.settings.fps, None
+        for time, step in _timeline(capture, self.start, interval):
+            self.duration = time + min(step, interval)
+            self._check_length(time)
+            # A frame matters only if it is the last before, or the first after, an output frame.
+            if time < self.start - 0.25 or abs(time - round(time * fps) / fps) > step:
+                continue
+            decoded, colour = capture.retrieve(colour)
+            if not decoded:
+                raise InputError(f"the video is damaged at {time:.2f} s")
+            pixels = cv2.cvtColor(colour, cv2.COLOR_BGR2GRAY)
+            if abs(aspect - 1) > 0.01:  # camcorders and DVDs store pixels that are not square
+                pixels = cv2.resize(pixels, None, fx=aspect, fy=1)
+            yield time, pixels if turn is None else cv2.rotate(pixels, turn)
+            if time >= self.end:
+                return
+        if self.duration == 0:
+            raise InputError("none of its frames can be decoded: the codec is not supported")
+
+    def _measure_length(self) -> float:
+        """Check a header that claims a long video, by skimming the packets without decoding."""
+        if self.end - self.start <= MAX_CLIP_SECONDS:
+            return self.end
+        capture, time = _open(self.path), 0.0
+        capture.set(cv2.CAP_PROP_FORMAT, -1)
+        while time - self.start <= MAX_CLIP_SECONDS and capture.grab():
+            time = capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
+        capture.release()
+        return time
+
+    def _check_length(self, time: float) -> None:
+        if min(time, self.end) - self.start > MAX_CLIP_SECONDS:
+            raise InputError(TOO_LONG)
+
+
+def _open(path: Path) -> cv2.VideoCapture:
+    # FFmpeg would read a relative "take:1.mp4" as a protocol. Threads follow OpenCV's setting.
+    threads = [cv2.CAP_PROP_N_THREADS, cv2.getNumThreads()]
+    capture = cv2.VideoCapture(str(path.absolute()), cv2.CAP_FFMPEG, threads)
+    if not capture.isOpened():
+        raise InputError("it has no video stream: it holds only sound, or is not a video")
+    capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 0)  # turning the grey frame is far cheaper
+    return capture
+
+
+def _timeline(
+    capture: cv2.VideoCapture, start: float, interval: float
+) -> Iterator[tuple[float, float]]:
+    """Step through the frames, giving each one's time and the time since the one before."""
+    if not capture.grab():
+        return
+    origin = capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
+
+    def stamp() -> float:
+        return capture.get(cv2.CAP_PROP_POS_MSEC) / 1000 - origin
+
+    # Seeking assumes a constant rate and can land late, so back off until it lands in time.
+    lead = 1.0
+    while start > 2:
+        capture.set(cv2.CAP_PROP_POS_MSEC, max(start - lead, 0) * 1000)
+        if (capture.grab() and stamp() <= start) or lead > start:
+            break
+        lead *= 4
+
+    time, step = stamp(), interval
+    yield time, step
+    while capture.grab():
+        step = stamp() - time
+        if step <= 0:  # raw streams have no timestamps, and some AVI files lack the last few
+            step = interval
+        time += step
+        yield time, step
+    # grab() fails on a broken packet just as it does at the end. Only the end is final.
+    if any(capture.grab() for _ in range(50)):
+        raise InputError(f"the video is damaged after {time:.2f} s")
+
+
+def _check_size(width: int, height: int) -> None:
+    if max(width, height) > MAX_FRAME_SIDE:
+        raise InputError(
+            f"its frames are {width}x{height}, over the limit of {MAX_FRAME_SIDE} pixels a side"
+        )

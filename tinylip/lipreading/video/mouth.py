@@ -1,0 +1,207 @@
+"""`find_mouth`: crop every frame, then resample the crops to an even rate."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tinylip.errors import InputError
+from tinylip.lipreading.video.settings import Preprocessing
+from tinylip.lipreading.video.stillness import moving_frames
+
+if TYPE_CHECKING:
+    from cv2.typing import MatLike
+
+    from tinylip.lipreading.video.track import Crop
+
+LONGEST_GAP_SECONDS = 0.6  # without the face, that is still bridged
+ROUNDING = 1e-3  # of a frame: times this close count as equal
+
+
+@dataclass(frozen=True)
+class Mouth:
+    """The mouth in each frame of a video.
+
+    Attributes:
+        clip: (T, H, W) grey crops.
+        corners: (T, 4, 2) x and y of each crop in the upright frame, clockwise from top left.
+        found: (T,) false where the face was not seen and the crop comes from its neighbours.
+        fps: the clip's frame rate.
+        first: frame t shows the video at (first + t) / fps seconds.
+        backgrounds: (M, H, W) patches of the video that miss the mouth, if any were asked for.
+    """
+
+    clip: NDArray[np.uint8]
+    corners: NDArray[np.float64]
+    found: NDArray[np.bool_]
+    fps: float
+    first: int
+    backgrounds: NDArray[np.uint8]
+
+    @property
+    def centres(self) -> NDArray[np.float64]:
+        """(T, 2) x and y of the mouth in the upright frame."""
+        centres: NDArray[np.float64] = self.corners.mean(axis=1)
+        return centres
+
+    def between(self, start: float = 0.0, end: float = math.inf) -> Self:
+        """The frames with start ≤ time < end, in seconds, provided that they show the face."""
+        duration = (self.first + len(self.clip)) / self.fps
+        if start >= duration or duration + 0.25 < end < math.inf:
+            raise InputError(f"the video ends at {duration:.2f} s, before this clip does")
+        stop = math.ceil(min(end, duration) * self.fps - ROUNDING) - self.first
+        stop = max(stop, 1)
+        # A word so brief that it falls between two frames gets the one then on the screen.
+        begin = min(max(math.ceil(start * self.fps - ROUNDING) - self.first, 0), stop - 1)
+
+        seen = np.flatnonzero(self.found[begin:stop])
+        if 2 * len(seen) < stop - begin:
+            raise InputError(f"the face is visible in only {len(seen)} of {stop - begin} frames")
+        gap = (np.diff(seen).max(initial=1) - 1) / self.fps
+        if gap > LONGEST_GAP_SECONDS:
+            raise InputError(f"the face is lost for {gap:.1f} s in the middle of the clip")
+        return self._part(slice(begin, stop))
+
+    def trimmed(self, rest: float) -> Self:
+        """The word alone: still frames before and after it are cut down to `rest` seconds."""
+        return self._part(moving_frames(self.clip, self.fps, rest))
+
+    def _part(self, frames: slice) -> Self:
+        clip, corners, found = self.clip[frames], self.corners[frames], self.found[frames]
+        return replace(
+            self, clip=clip, corners=corners, found=found, first=self.first + frames.start
+        )
+
+
+def find_mouth(video: str | os.PathLike[str], settings: Preprocessing | None = None) -> Mouth:
+    """Follow the mouth through a video file, or a folder of frames.
+
+    Raises InputError, with the cause, if the file is broken or does not show a face.
+    """
+    try:
+        return read_mouth(Path(video), settings or Preprocessing()).between()
+    except InputError as error:
+        raise InputError(f"{video}: {error}") from None
+    except OSError as error:
+        raise InputError(f"{video}: it cannot be read: {error.strerror}") from None
+
+
+def find_word(video: str | os.PathLike[str], settings: Preprocessing | None = None) -> Mouth:
+    """Like `find_mouth`, without the still frames around the word: what a word model reads."""
+    settings = settings or Preprocessing()
+    return find_mouth(video, settings).trimmed(settings.rest)
+
+
+def read_mouth(
+    path: Path,
+    settings: Preprocessing,
+    start: float = 0.0,
+    end: float = math.inf,
+    backgrounds: int = 0,
+) -> Mouth:
+    """The mouth from `start` to `end` seconds, gaps and all. Errors do not repeat the path."""
+    from tinylip.lipreading.video.decode import Frames
+    from tinylip.lipreading.video.track import follow_mouth
+
+    frames = Frames(path, settings, start, end)
+    decoded: list[float] = []
+    sample: tuple[float, MatLike] | None = None
+
+    def noting_times() -> Iterator[tuple[float, MatLike]]:
+        nonlocal sample
+        for time, pixels in frames:
+            decoded.append(time)
+            if len(decoded).bit_count() == 1:  # ends on a frame in the second half
+                sample = time, pixels
+            yield time, pixels
+
+    cropper = follow_mouth if settings.crop == "face" else _cut_box
+    crops = list(cropper(noting_times(), settings))
+    if not decoded or start >= frames.duration:
+        raise InputError(f"the video ends at {frames.duration:.2f} s, before this clip does")
+    if not crops:
+        raise InputError(
+            "no face was found. It must be upright and face the camera; "
+            "for video that shows only the mouth, use --crop none"
+        )
+
+    first = math.floor(start * settings.fps + ROUNDING)
+    stop = round(frames.duration * settings.fps)
+    if end < frames.duration:
+        stop = math.ceil(end * settings.fps - ROUNDING)
+    mouth = _resample(crops, np.array(decoded), range(first, max(stop, first + 1)), settings.fps)
+    if backgrounds and sample and settings.crop != "none":
+        time, pixels = sample
+        corners = min(crops, key=lambda crop: abs(crop[0] - time))[2]
+        return replace(mouth, backgrounds=_backgrounds(pixels, corners, settings, backgrounds))
+    return mouth
+
+
+def _backgrounds(
+    pixels: MatLike, corners: NDArray[np.complex128], settings: Preprocessing, count: int
+) -> NDArray[np.uint8]:
+    """Random patches of the crop's size that miss the mouth, mostly of the face around it."""
+    from tinylip.lipreading.video.geometry import Pose, View
+
+    random = np.random.default_rng(int(pixels[::8, ::8].sum()))
+    mouth = Pose(complex(corners.mean()), complex(corners[1] - corners[0]))
+    aspect = abs(corners[3] - corners[0]) / abs(mouth.axis)
+    x, y = random.normal((0, -0.5), 1.0, (20 * count, 2)).T  # in crop widths from the mouth
+    centres = mouth.centre + mouth.axis * (x + 1j * y)
+    (height, width), margin = pixels.shape, abs(mouth.axis) / 2
+    usable = (abs(x) >= 1) | (abs(y) >= aspect)
+    usable &= (margin <= centres.real) & (centres.real <= width - margin)
+    usable &= (margin * aspect <= centres.imag) & (centres.imag <= height - margin * aspect)
+    shape = settings.height, settings.width
+    poses = [Pose(centre, mouth.axis) for centre in centres[usable][:count].tolist()]
+    patches = [View(pixels).average(pose, *shape) for pose in poses]
+    return np.array(patches, np.uint8).reshape(-1, *shape)
+
+
+def _cut_box(frames: Iterable[tuple[float, MatLike]], settings: Preprocessing) -> Iterator[Crop]:
+    """The fixed box, or the whole frame, stretched to the crop's size."""
+    import cv2
+
+    for time, pixels in frames:
+        size = pixels.shape[::-1]
+        left, top, width, height = settings.box or (0, 0, *size)
+        if settings.box_frame not in (None, size):
+            raise InputError(
+                "its frames are {}x{}, but the fixed box is meant for {}x{}".format(
+                    *size, *settings.box_frame or ()
+                )
+            )
+        if left + width > size[0] or top + height > size[1]:
+            raise InputError(
+                "the box {} reaches outside its {}x{} frames".format(settings.box, *size)
+            )
+        # Enlarging by area would repeat pixels.
+        method = cv2.INTER_AREA if width > settings.width else cv2.INTER_LINEAR
+        inside = pixels[top : top + height, left : left + width]
+        crop = cv2.resize(inside, (settings.width, settings.height), interpolation=method)
+        corners = np.array([0, width, complex(width, height), 1j * height])
+        yield time, crop, corners + complex(left - 0.5, top - 0.5)
+
+
+def _resample(crops: list[Crop], decoded: NDArray[np.float64], numbers: range, fps: float) -> Mouth:
+    """Blend the two crops around each output time. The same rule bridges frames without a face."""
+    times, pixels, corners = (np.array(column) for column in zip(*crops, strict=True))
+    wanted = np.array(numbers) / fps
+    position = np.interp(wanted, times, np.arange(len(times))).round(2)
+    before = position.astype(int)
+    after, share = np.minimum(before + 1, len(times) - 1), position - before
+
+    clip = pixels[before]
+    for frame in np.flatnonzero(share):
+        blend = (1 - share[frame]) * clip[frame] + share[frame] * pixels[after[frame]]
+        clip[frame] = blend.round()
+    boxes = corners[before] + share[:, None] * (corners[after] - corners[before])
+    found = np.interp(wanted, decoded, np.isin(decoded, times)) >= 0.5
+    return Mouth(clip, np.stack([boxes.real, boxes.imag], -1), found, fps, numbers.start, clip[:0])
