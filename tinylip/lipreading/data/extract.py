@@ -67,6 +67,11 @@ def extract(recording: Recording, settings: Preprocessing) -> tuple[Extract, byt
             cuts.append(list(_spans(mouth, recording, cut, settings, content)))
         except InputError as error:
             cuts.append(str(error))
+    lost = [cut for cut in cuts if isinstance(cut, str)]
+    if lost and recording.cuts[-1].sentence:
+        # A sentence needs all its words. If most are lost, the video is too damaged to trust.
+        mostly = 2 * len(lost) > len(cuts)
+        cuts = [lost[0]] * len(cuts) if mostly else [*cuts[:-1], lost[0]]
     if all(isinstance(cut, str) for cut in cuts):
         return Extract(cuts), b""
     pixels: NDArray[np.uint8] = np.concatenate([mouth.clip, mouth.backgrounds])

@@ -12,7 +12,8 @@ from cv2.typing import MatLike
 from tinylip.errors import InputError
 from tinylip.lipreading.video.containers import structural_fault
 from tinylip.lipreading.video.files import frames_among, list_folder
-from tinylip.lipreading.video.settings import MAX_CLIP_SECONDS, MAX_FRAME_SIDE, Preprocessing
+from tinylip.lipreading.video.images import read_image, tallness
+from tinylip.lipreading.video.settings import MAX_CLIP_SECONDS, Preprocessing, check_size
 
 # Faults are reported as exceptions, so the libraries need not print them as well.
 os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
@@ -62,35 +63,37 @@ class Frames:
         self.duration = len(files) / rate
         self._check_length(self.duration)
         last = math.ceil(min(self.end, self.duration) * rate)
-        for number in range(math.floor(self.start * rate), min(last + 1, len(files))):
-            encoded = np.fromfile(files[number], np.uint8)  # imread trips on non-ASCII names
-            try:
-                pixels = cv2.imdecode(encoded, cv2.IMREAD_GRAYSCALE)
-            except cv2.error:
-                pixels = None
-            if pixels is None:
-                raise InputError(f"the frame {files[number].name} is damaged, or is not an image")
-            _check_size(pixels.shape[1], pixels.shape[0])
+        numbers = range(max(math.floor(self.start * rate) - 1, 0), min(last + 1, len(files)))
+        # Mouths that another tool cropped are often as tall as the lips are open. Stretching each
+        # to one size would hide just that, so all are padded to the shape of the tallest.
+        tallest = 0.0
+        if self.settings.crop == "none":
+            tallest = max((tallness(files[number]) for number in numbers), default=0.0)
+        for number in numbers:
+            pixels = read_image(files[number])
+            check_size(pixels.shape[1], round(tallest * pixels.shape[1]))
+            if (extra := round(tallest * pixels.shape[1]) - len(pixels)) > 0:
+                pixels = np.pad(pixels, ((extra // 2, extra - extra // 2), (0, 0)), "edge")
             yield number / rate, pixels
 
     def _video(self, capture: cv2.VideoCapture) -> Iterator[tuple[float, MatLike]]:
         width = int(capture.get(cv2.CAP_PROP_FRAME_WIDTH))
         height = int(capture.get(cv2.CAP_PROP_FRAME_HEIGHT))
-        _check_size(width, height)
+        check_size(width, height)
         stated_rate = capture.get(cv2.CAP_PROP_FPS)
         interval = 1 / stated_rate if 0 < stated_rate < 1000 else 1 / 25
         if capture.get(cv2.CAP_PROP_FRAME_COUNT) * interval > MAX_CLIP_SECONDS:
             self._check_length(self._measure_length())
         turn = QUARTER_TURNS.get(round(capture.get(cv2.CAP_PROP_ORIENTATION_META)) % 360)
         aspect = capture.get(cv2.CAP_PROP_SAR_NUM) / (capture.get(cv2.CAP_PROP_SAR_DEN) or 1) or 1
-        _check_size(round(width * aspect), height)
+        check_size(round(width * aspect), height)
 
         fps, colour = self.settings.fps, None
         for time, step in _timeline(capture, self.start, interval):
             self.duration = time + min(step, interval)
             self._check_length(time)
             # A frame matters only if it is the last before, or the first after, an output frame.
-            if time < self.start - 0.25 or abs(time - round(time * fps) / fps) > step:
+            if time < self.start - 2 / fps - step or abs(time - round(time * fps) / fps) > step:
                 continue
             decoded, colour = capture.retrieve(colour)
             if not decoded:
@@ -160,10 +163,3 @@ def _timeline(
     # grab() fails on a broken packet just as it does at the end. Only the end is final.
     if any(capture.grab() for _ in range(50)):
         raise InputError(f"the video is damaged after {time:.2f} s")
-
-
-def _check_size(width: int, height: int) -> None:
-    if max(width, height) > MAX_FRAME_SIDE:
-        raise InputError(
-            f"its frames are {width}x{height}, over the limit of {MAX_FRAME_SIDE} pixels a side"
-        )

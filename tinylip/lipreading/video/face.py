@@ -15,12 +15,14 @@ import cv2
 import numpy as np
 from cv2.data import haarcascades
 from cv2.typing import MatLike
+from numpy.typing import NDArray
 
 from tinylip.lipreading.video.geometry import Pose, View
 
 WINDOW = 20  # the cascade's window, in pixels
 SMALLEST_FACE = 1 / 14  # of the frame's shorter side
-MIN_VOTES = 12  # windows that must accept a face, in one close look
+MIN_VOTES = 5  # windows that must accept a face, in one close look
+MOUTH, LIPS_REACH = 0.30j, 0.06  # its usual place from the face's centre, and how far off it can be
 
 _per_thread = threading.local()  # a classifier keeps state while it works
 
@@ -78,19 +80,42 @@ def search_near(frame: View, last: Pose, reach: float) -> list[Pose]:
     return sorted(faces, key=lambda face: abs(face.centre - last.centre))
 
 
-def measure(view: View, rough: Pose, looks: int) -> Pose | None:
-    """The exact pose of the face near `rough`, or None if a close look shows none."""
-    view = view.around(rough.centre, 1.2 * abs(rough.axis)).shrunk(abs(rough.axis) / 64)
-    pose = _level(view, rough)
-    found = []
-    for look in range(looks):
-        # The cascade's windows lie on a grid. Shift the grid for each look, to average it out.
-        shift = Pose(cmath.rect(0.02, 2.4 * look), 1.5 * 1.08 ** (look / looks))
-        windows = _detect(view, pose.then(shift), (96, 96), (48, 84), 1.08, votes=0)
-        if len(windows) >= MIN_VOTES:
-            found.append(np.mean(windows, axis=0))
-            pose = Pose(*np.mean(found, axis=0).tolist())
-    return _level(view, pose) if 2 * len(found) >= looks else None
+def confirm(view: View, rough: Pose) -> Pose | None:
+    """A better pose for the face near `rough`, or None if a close look shows none."""
+    return _average(view, _level(view, rough), sizes=(48, 84), growth=1.2)
+
+
+def measure(view: View, pose: Pose) -> Pose:
+    """The exact pose of a face that has been confirmed."""
+    return _average(view, pose, sizes=(44, 100), growth=1.08) or pose
+
+
+def _average(view: View, pose: Pose, sizes: tuple[int, int], growth: float) -> Pose | None:
+    """The mean of all the windows that the cascade accepts, with the face drawn 64 pixels wide."""
+    side = sizes[1] + 10
+    view = view.around(pose.centre, 1.3 * abs(pose.axis)).shrunk(abs(pose.axis) / 64)
+    windows = _detect(view, pose.then(Pose(0, side / 64)), (side, side), sizes, growth, votes=0)
+    if len(windows) < MIN_VOTES:
+        return None
+    return _level(view, Pose(*np.mean(windows, axis=0).tolist()))
+
+
+def lips(view: View, pose: Pose) -> complex:
+    """The middle of the lips, seen from the face: the dark band nearest to their usual place."""
+    rows, span = 48, 0.48  # a strip down the middle of the face, from the nose to the chin
+    strip = view.sample(pose.then(Pose(MOUTH, span / 2)), rows, rows // 2).mean(axis=1)
+    y = (np.arange(rows) - (rows - 1) / 2) * span / rows
+
+    def blurred(sigma: float) -> NDArray[np.float64]:
+        weights = np.exp(-0.5 * ((y[:, None] - y) / sigma) ** 2)
+        result: NDArray[np.float64] = weights @ strip / weights.sum(axis=1)
+        return result
+
+    darkness = np.maximum(blurred(0.08) - blurred(0.025), 0) ** 2 + 1e-3
+    offset = 0.0
+    for _ in range(3):  # mean shift: it moves smoothly with the picture, where a maximum jumps
+        offset = float(np.average(y, weights=darkness * np.exp(-0.5 * ((y - offset) / 0.04) ** 2)))
+    return MOUTH + 1j * min(max(offset, -LIPS_REACH), LIPS_REACH)
 
 
 def _level(view: View, pose: Pose) -> Pose:
@@ -98,22 +123,25 @@ def _level(view: View, pose: Pose) -> Pose:
     side, share = 32, 0.8
     y, x = (np.indices((side, side), np.float32) - (side - 1) / 2) / side
     weight = np.maximum(1 - 4 * (x**2 + y**2), 0)  # an oval: hair and background say little
-    view, start = view.shrunk(share * abs(pose.axis) / side), pose
+    view, start = (
+        view.around(pose.centre, 0.8 * abs(pose.axis)).shrunk(share * abs(pose.axis) / side),
+        pose,
+    )
     for _ in range(12):
-        patch = detail(view.sample(pose.then(Pose(0, share)), side, side))
+        patch = _detail(view.sample(pose.then(Pose(0, share)), side, side))
         mirror = patch[:, ::-1]
         down, right = np.gradient(patch + mirror, 1 / side)
         # Gauss-Newton. Each column is how patch − mirror changes: with a shift, with a turn.
         change = np.stack([right * weight, (x * down - y * right) * weight], -1).reshape(-1, 2)
         (shift, turn), *_ = np.linalg.lstsq(change, ((mirror - patch) * weight).ravel())
         pose = pose.then(Pose(share * float(shift), cmath.rect(1, turn)))
-        if max(abs(shift), abs(turn)) < 1e-3:
+        if max(abs(shift), abs(turn)) < 2e-3:
             break
     strayed = abs(pose.centre - start.centre) > 0.12 * abs(start.axis)
     return start if strayed or abs(cmath.phase(pose.axis / start.axis)) > 0.5 else pose
 
 
-def detail(patch: MatLike) -> MatLike:
+def _detail(patch: MatLike) -> MatLike:
     """Local contrast. Dividing by the surroundings takes out the lighting, also from one side."""
     grey = patch.astype(np.float32) + 4
     return cv2.GaussianBlur(grey, (0, 0), 1.0) / cv2.GaussianBlur(grey, (0, 0), 3.0)

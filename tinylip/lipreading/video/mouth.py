@@ -19,7 +19,7 @@ from tinylip.lipreading.video.stillness import moving_frames
 if TYPE_CHECKING:
     from cv2.typing import MatLike
 
-    from tinylip.lipreading.video.track import Crop
+    from tinylip.lipreading.video.track import Patch
 
 LONGEST_GAP_SECONDS = 0.6  # without the face, that is still bridged
 ROUNDING = 1e-3  # of a frame: times this close count as equal
@@ -52,14 +52,13 @@ class Mouth:
         return centres
 
     def between(self, start: float = 0.0, end: float = math.inf) -> Self:
-        """The frames with start ≤ time < end, in seconds, provided that they show the face."""
+        """The frames whose middle is from `start` to `end` seconds, if they show the face."""
         duration = (self.first + len(self.clip)) / self.fps
         if start >= duration or duration + 0.25 < end < math.inf:
             raise InputError(f"the video ends at {duration:.2f} s, before this clip does")
-        stop = math.ceil(min(end, duration) * self.fps - ROUNDING) - self.first
-        stop = max(stop, 1)
-        # A word so brief that it falls between two frames gets the one then on the screen.
-        begin = min(max(math.ceil(start * self.fps - ROUNDING) - self.first, 0), stop - 1)
+        stop = max(_frame_at(min(end, duration), self.fps) - self.first, 1)
+        # A word so brief that it holds no frame's middle gets the frame before it.
+        begin = min(max(_frame_at(start, self.fps) - self.first, 0), stop - 1)
 
         seen = np.flatnonzero(self.found[begin:stop])
         if 2 * len(seen) < stop - begin:
@@ -78,6 +77,11 @@ class Mouth:
         return replace(
             self, clip=clip, corners=corners, found=found, first=self.first + frames.start
         )
+
+
+def _frame_at(time: float, fps: float) -> int:
+    """The first frame whose middle is not before `time`. Frame n lasts from n/fps to (n+1)/fps."""
+    return math.ceil(time * fps - 0.5 - ROUNDING)
 
 
 def find_mouth(video: str | os.PathLike[str], settings: Preprocessing | None = None) -> Mouth:
@@ -132,10 +136,10 @@ def read_mouth(
             "for video that shows only the mouth, use --crop none"
         )
 
-    first = math.floor(start * settings.fps + ROUNDING)
+    first = max(_frame_at(start, settings.fps) - 1, 0)
     stop = round(frames.duration * settings.fps)
     if end < frames.duration:
-        stop = math.ceil(end * settings.fps - ROUNDING)
+        stop = _frame_at(end, settings.fps)
     mouth = _resample(crops, np.array(decoded), range(first, max(stop, first + 1)), settings.fps)
     if backgrounds and sample and settings.crop != "none":
         time, pixels = sample
@@ -165,7 +169,7 @@ def _backgrounds(
     return np.array(patches, np.uint8).reshape(-1, *shape)
 
 
-def _cut_box(frames: Iterable[tuple[float, MatLike]], settings: Preprocessing) -> Iterator[Crop]:
+def _cut_box(frames: Iterable[tuple[float, MatLike]], settings: Preprocessing) -> Iterator[Patch]:
     """The fixed box, or the whole frame, stretched to the crop's size."""
     import cv2
 
@@ -190,7 +194,9 @@ def _cut_box(frames: Iterable[tuple[float, MatLike]], settings: Preprocessing) -
         yield time, crop, corners + complex(left - 0.5, top - 0.5)
 
 
-def _resample(crops: list[Crop], decoded: NDArray[np.float64], numbers: range, fps: float) -> Mouth:
+def _resample(
+    crops: list[Patch], decoded: NDArray[np.float64], numbers: range, fps: float
+) -> Mouth:
     """Blend the two crops around each output time. The same rule bridges frames without a face."""
     times, pixels, corners = (np.array(column) for column in zip(*crops, strict=True))
     wanted = np.array(numbers) / fps

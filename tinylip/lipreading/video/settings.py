@@ -14,6 +14,13 @@ MAX_CROP_SIDE = 512
 MAX_FPS = 240
 
 
+def check_size(width: int, height: int) -> None:
+    if max(width, height) > MAX_FRAME_SIDE:
+        raise InputError(
+            f"its frames are {width}x{height}, over the limit of {MAX_FRAME_SIDE} pixels a side"
+        )
+
+
 @dataclass(frozen=True)
 class Preprocessing:
     """Everything that decides a clip's pixels. It travels with prepared data and with runs.

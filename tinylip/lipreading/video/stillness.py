@@ -31,6 +31,13 @@ def _features(clip: NDArray[np.uint8]) -> NDArray[np.float32]:
 def _still_run(frames: NDArray[np.float32], pause: int) -> int:
     """How many frames at the start are a pause; 0 if there is none."""
     distance = np.linalg.norm(frames - np.median(frames[:pause], axis=0), axis=1)
-    moved = np.flatnonzero(distance > 0.3 * distance.max())
-    run = int(moved[0]) if len(moved) else len(frames)
-    return run if run >= pause else 0
+    moving = distance > 0.3 * distance.max()
+    if not moving.any():
+        return len(frames)
+    # The movement is unmistakable here, but it began where the distance rose out of the noise.
+    run = int(moving.argmax())
+    noise = 1.5 * np.median(distance[: max(min(run, 2 * pause), pause)])
+    earliest = max(run - pause, 0)
+    while run > earliest and distance[run - 1] > noise:
+        run -= 1
+    return run - 1 if run > pause else 0  # the last still frame is where the word starts from

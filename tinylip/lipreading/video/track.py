@@ -17,7 +17,7 @@ from tinylip.lipreading.video import face
 from tinylip.lipreading.video.geometry import Pose, View
 from tinylip.lipreading.video.settings import Preprocessing
 
-MOUTH = 0.30j  # from the centre of the face
+JAW = 0.015j  # the crop sits a little low, because it is the lower lip that moves
 UPPER_FACE = Pose(-0.08j, 0.75)  # the template's place, with the next line's shape
 TEMPLATE_SHAPE = (16, 24)
 GOOD_MATCH, POOR_MATCH = 0.85, 0.6  # correlations with the template
@@ -25,7 +25,7 @@ STRETCH_SECONDS = 10  # bounds the patches held in memory
 SMOOTHING_SECONDS = 0.06
 PORTRAIT, PORTRAIT_SIDE = Pose(0, 1.75), 112  # the mean face, with room around it
 
-Crop = tuple[float, MatLike, NDArray[np.complex128]]  # time, pixels, the box's four corners
+Patch = tuple[float, MatLike, NDArray[np.complex128]]  # time, pixels, the box's four corners
 CORNERS = np.array([-1 - 1j, 1 - 1j, 1 + 1j, -1 + 1j]) / 2
 
 
@@ -42,7 +42,7 @@ class Template:
         motion = [right, down, x * right + y * down, x * down - y * right]
         basis = np.stack([*motion, patch, np.ones_like(x), x, y], -1).reshape(height * width, -1)
         self.solver = np.linalg.pinv(basis)[:5].astype(np.float32)
-        self.patch = patch
+        self.pattern = _unit(patch)
 
     @staticmethod
     def _patch(view: View, pose: Pose) -> MatLike:
@@ -62,7 +62,13 @@ class Template:
             pose = pose.then(Pose(twist * UPPER_FACE.centre - shift * UPPER_FACE.axis, 1 - twist))
             if max(abs(shift), abs(twist)) < 0.01:
                 break
-        return pose, float(cv2.matchTemplate(patch, self.patch, cv2.TM_CCOEFF_NORMED)[0, 0])
+        return pose, float(_unit(patch) @ self.pattern)
+
+
+def _unit(patch: MatLike) -> MatLike:
+    """A vector of mean 0 and length 1: the dot product of two is their correlation."""
+    mean, deviation = cv2.meanStdDev(patch)
+    return (patch.ravel() - mean.item()) / (deviation.item() * patch.size**0.5 + 1e-6)
 
 
 class Stretch:
@@ -79,30 +85,32 @@ class Stretch:
         self.add(time, frame, pose)
 
     def _coarse(self, frame: View, pose: Pose) -> View:
-        return frame.around(pose.centre, 0.7 * abs(pose.axis)).shrunk(self.spacing)
+        return frame.around(pose.point(UPPER_FACE.centre), 0.6 * abs(pose.axis)).shrunk(
+            self.spacing
+        )
 
     def locate(self, frame: View, guess: Pose) -> tuple[Pose, float]:
         return self.template.align(self._coarse(frame, guess), guess)
 
     def add(self, time: float, frame: View, pose: Pose) -> None:
         size, settings = abs(pose.axis), self.settings
-        if len(self.times) % 4 == 0:
+        if len(self.times) % 6 == 0:
             head = frame.around(pose.centre, size).shrunk(size / 64)
             self.portraits.append(head.sample(pose.then(PORTRAIT), PORTRAIT_SIDE, PORTRAIT_SIDE))
         pixel = settings.mouth_width * size / settings.width  # of the crop, in frame pixels
-        radius = 0.6 * pixel * abs(complex(settings.width, settings.height)) + 0.1 * size
-        mouth = frame.around(pose.point(MOUTH), radius).shrunk(pixel / 1.5)
+        radius = 0.6 * pixel * abs(complex(settings.width, settings.height)) + 0.12 * size
+        mouth = frame.around(pose.point(face.MOUTH), radius).shrunk(pixel / 1.5)
         self.mouths.append(mouth._replace(pixels=mouth.pixels.copy()))  # lets the frame go
         self.times.append(time)
         self.poses.append(pose)
 
-    def crops(self) -> Iterator[Crop]:
+    def crops(self) -> Iterator[Patch]:
         """Measure the mean face, smooth the path, and cut out the mouths."""
         portrait = View(np.mean(self.portraits, axis=0).round().astype(np.uint8))
         drawn = Pose((1 + 1j) * (PORTRAIT_SIDE - 1) / 2, PORTRAIT_SIDE / PORTRAIT.axis)
-        exact = face.measure(portrait, drawn, looks=4) or drawn
+        exact = face.measure(portrait, drawn)
         correction = Pose((exact.centre - drawn.centre) / drawn.axis, exact.axis / drawn.axis)
-        box = correction.then(Pose(MOUTH, self.settings.mouth_width))
+        box = correction.then(Pose(face.lips(portrait, exact) + JAW, self.settings.mouth_width))
 
         height, width = self.settings.height, self.settings.width
         corners = CORNERS.real + 1j * CORNERS.imag * height / width
@@ -123,12 +131,12 @@ def smooth(
 
 def follow_mouth(
     frames: Iterable[tuple[float, MatLike]], settings: Preprocessing
-) -> Iterator[Crop]:
+) -> Iterator[Patch]:
     """The mouth of the first face to appear (the largest, of several) wherever it can be seen."""
     stretch = None
     misses = 0  # frames in a row that show something, but not the face
     for time, pixels in frames:
-        if np.ptp(pixels[::8, ::8]) < 8:
+        if np.ptp(pixels[:: len(pixels) // 24 + 1, ::8]) < 8:
             continue  # blank
         frame, pose, match = View(pixels), None, 0.0
         if stretch is not None:
@@ -145,7 +153,7 @@ def follow_mouth(
                 candidates: Iterable[Pose] = face.search(frame, thorough=misses % 2 == 0)
             else:
                 candidates = face.search_near(frame, stretch.poses[-1], reach=0.75)
-            found = next(filter(None, (face.measure(frame, each, 1) for each in candidates)), None)
+            found = next(filter(None, (face.confirm(frame, each) for each in candidates)), None)
 
         if stretch is not None and found is not None:
             # After a jolt, the old template still fits where the face has turned up.
