@@ -44,8 +44,14 @@ class Observer:
     def forward(self, name: str, inputs: tuple[Tensor, ...], output: Tensor) -> None:
         """An op has computed `output`."""
 
+    def before_backward(self, output: Tensor) -> None:
+        """The rule of `output.node` is about to run. The ops that it uses come to `forward`."""
+
     def backward(self, output: Tensor, grad: Tensor, input_grads: Grads) -> None:
         """`output.node` has turned `grad` into its inputs' gradients."""
+
+    def before_assign(self, leaf: Tensor) -> None:
+        """`leaf` is about to be overwritten."""
 
 
 observers: ContextVar[tuple[Observer, ...]] = ContextVar("observers", default=())
@@ -125,13 +131,16 @@ def _plan(
 def _step(output: Tensor, node: Node, grad: Tensor, needs: Needs) -> Grads:
     """One application of the chain rule."""
     assert node.backward is not None
+    watching = observers.get()
+    for observer in watching:
+        observer.before_backward(output)
     # Not strict: a rule may end with the gradient of an optional input that was left out.
     shares = zip(node.inputs, needs, node.backward(grad, output, needs), strict=False)
     input_grads = [
         _unbroadcast(share, x.shape) if need and share is not None else None
         for x, need, share in shares
     ]
-    for observer in observers.get():
+    for observer in watching:
         observer.backward(output, grad, input_grads)
     return input_grads
 

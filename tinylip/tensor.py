@@ -9,6 +9,7 @@ The `np` functions here also serve CUDA arrays, because NumPy hands those over t
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
 from math import prod
 from typing import Any, TypeAlias, Union
 
@@ -33,6 +34,7 @@ Operand: TypeAlias = Union["Tensor", ArrayLike]
 Axes: TypeAlias = int | Sequence[int] | None
 
 FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
+widening = ContextVar("widening", default=False)  # a gradient check lets float32 join float64
 
 
 class Tensor:
@@ -101,6 +103,8 @@ class Tensor:
         """Overwrite a leaf's values. Graphs that used the old ones refuse to run backward."""
         if self.node is not None:
             raise RuntimeError(f"only a leaf can be assigned to, but '{self.node.name}' made this")
+        for observer in observers.get():
+            observer.before_assign(self)
         self.data[...] = operands(self, values)[1].data
         self.last_write[0] = next(clock)
 
@@ -473,9 +477,9 @@ def operands(*values: Operand) -> tuple[Tensor, ...]:
     if len({x.device for x in tensors}) > 1:
         raise ValueError("one input is on 'cpu' and another on 'cuda': move one with .to(device)")
     dtypes = {x.dtype for x in tensors if x.dtype in FLOATS} or {FLOATS[0]}
-    if len(dtypes) > 1:
+    if len(dtypes) > 1 and not widening.get():
         raise TypeError("one input is float32 and another float64: convert one with .astype(dtype)")
-    dtype = dtypes.pop()
+    dtype = max(dtypes)
     return tuple(_conformed(x, tensors[0], dtype) for x in values)
 
 
