@@ -4,6 +4,7 @@ from tinylip import nn, ops, optim
 from tinylip.autograd import no_grad
 from tinylip.ops.custom import custom_op
 from tinylip.random import manual_seed
+from tinylip.study import gradcheck
 from tinylip.tensor import Tensor, grad
 from tinylip_kernels.backends import use_backend
 
@@ -11,6 +12,7 @@ __all__ = [
     "Tensor",
     "custom_op",
     "grad",
+    "gradcheck",
     "manual_seed",
     "nn",
     "no_grad",

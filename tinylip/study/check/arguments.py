@@ -1,0 +1,90 @@
+"""From what `gradcheck` was handed to a call, and the named leaves to check it against."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any
+
+import numpy as np
+
+from tinylip.nn.module import Module
+from tinylip.ops.custom import custom_op
+from tinylip.study.check.subject import leaves_reached, tensors_in
+from tinylip.tensor import Tensor
+
+
+def bind(
+    function: Callable[..., Any], arguments: Sequence[Any]
+) -> tuple[Callable[[], Any], dict[str, Tensor]]:
+    given = [_as_leaves(argument) for argument in arguments]
+    inputs: dict[str, Tensor] = {}
+    parameters: dict[str, Tensor] = {}
+    if isinstance(owner := getattr(function, "__self__", function), Module):
+        parameters |= owner.named_parameters()
+    for name, argument in zip(_names(function, len(given)), given, strict=True):
+        if isinstance(argument, Module):
+            parameters |= {f"{name}.{key}": x for key, x in argument.named_parameters().items()}
+        elif isinstance(argument, Tensor):
+            inputs[name] = argument
+        else:
+            inputs |= {f"{name}.{place}": x for place, x in enumerate(tensors_in(argument))}
+
+    def call() -> Any:
+        return function(*given)
+
+    marked = any(x.requires_grad for x in inputs.values())
+    leaves = {
+        name: x for name, x in inputs.items() if x.dtype.kind == "f" and x.requires_grad == marked
+    }
+    for name, x in parameters.items():
+        if x.requires_grad:
+            leaves[f"self.{name}" if name in leaves else name] = x
+    leaves = leaves or {f"leaf {place}": x for place, x in enumerate(leaves_reached(call))}
+    if not any(x.size for x in leaves.values()):
+        raise ValueError("there is nothing to check: pass float Tensors or arrays, or a module")
+    first_names = {x: name for name, x in reversed(leaves.items())}
+    return call, {name: x for name, x in leaves.items() if first_names[x] == name}
+
+
+def op_from_pair(
+    forward: Callable[..., Any], backward: Callable[..., Any]
+) -> Callable[..., Tensor]:
+    """A custom op from plain NumPy functions, in either of the usual conventions."""
+
+    @wraps(forward)
+    def both(*arrays: Any) -> Any:
+        inputs = [x.copy() if isinstance(x, np.ndarray) else x for x in arrays]
+        value = forward(*arrays)
+        if isinstance(value, tuple):
+            value, *inputs = value
+
+        @wraps(backward)
+        def rule(upstream: Any) -> Any:
+            return backward(upstream, *inputs)
+
+        return value, rule
+
+    return custom_op(both)
+
+
+def _as_leaves(argument: Any) -> Any:
+    """Float arrays become tensors, and tensors from an earlier graph become leaves."""
+    if isinstance(argument, Tensor):
+        return argument if argument.node is None else Tensor(argument, requires_grad=True)
+    if isinstance(argument, np.ndarray) and argument.dtype.kind == "f":
+        return Tensor(argument, dtype=np.float32 if argument.itemsize < 8 else np.float64)
+    if type(argument) in (list, tuple):
+        return type(argument)(map(_as_leaves, argument))
+    return argument
+
+
+def _names(function: Callable[..., Any], count: int) -> list[str]:
+    """The function's own names for its arguments, where it has them."""
+    try:
+        signature = inspect.signature(
+            function.forward if isinstance(function, Module) else function
+        )
+    except (TypeError, ValueError):
+        return [f"input {place}" for place in range(count)]
+    named = [p.name for p in signature.parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    return [named[place] if place < len(named) else f"input {place}" for place in range(count)]

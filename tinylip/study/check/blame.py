@@ -1,0 +1,158 @@
+"""Which op is at fault. Each is checked alone, on the values that it saw in the whole function.
+
+A graph keeps no forward functions. So to evaluate one op, the whole function runs again while an
+observer swaps in that op's inputs, and stops the run as soon as the op has its result.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tinylip.autograd import Observer
+from tinylip.study.check.causes import likely_cause
+from tinylip.study.check.compare import Settings, compare
+from tinylip.study.check.differences import scale_of
+from tinylip.study.check.report import Fault
+from tinylip.study.check.subject import Point, Subject
+from tinylip.study.watching import Source, in_engine, source_of, users_line, watching
+from tinylip.tensor import Tensor
+from tinylip_kernels.backends import to_device
+
+SAMPLES_OF_A_KIND = 3  # an unrolled loop repeats the same rule on the same shapes
+
+
+@dataclass(frozen=True)
+class Call:
+    name: str
+    inputs: tuple[Tensor, ...]
+    output: Tensor
+    rule: Source | None
+    called_at: Source | None
+
+
+class Tape(Observer):
+    def __init__(self) -> None:
+        self.calls: list[Call] = []
+
+    def forward(self, name: str, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        rule = source_of(output.node.backward) if output.node and output.node.backward else None
+        self.calls.append(Call(name, inputs, output, rule, users_line()))
+
+
+def trace(subject: Subject, point: Point) -> tuple[Sequence[Tensor], list[Call]]:
+    with watching(tape := Tape()):
+        leaves, _ = subject.run(point)
+    return leaves, tape.calls
+
+
+def first_non_finite(subject: Subject) -> Fault | None:
+    for call in trace(subject, subject.point)[1]:
+        if not np.isfinite(call.output.numpy()).all():
+            return Fault(call.name, None, call.called_at)
+    return None
+
+
+def blame(subject: Subject, order: int, settings: Settings) -> tuple[Fault | None, str | None]:
+    """The op whose rule is wrong, and the likely cause."""
+    for call, alone in _each_op(subject):
+        try:
+            for _ in range(order - 1):
+                alone = alone.derivative(settings.signed(alone.value(alone.point).shape))
+            upstream = settings.signed(alone.value(alone.point).shape)
+            for finding in compare(alone, upstream, replace(settings, elements=16)):
+                if finding.row.worst is not None:
+                    fault = Fault(call.name, call.rule, call.called_at, finding.row.name)
+                    return fault, likely_cause(finding, settings)
+        except _Inseparable:
+            continue
+    return _cut(subject, settings)
+
+
+def _each_op(subject: Subject) -> Iterator[tuple[Call, Subject]]:
+    """Users' own ops first, since they are the likelier suspects."""
+    leaves, calls = trace(subject, subject.point)
+    made_by = {call.output: number for number, call in enumerate(calls)}
+    places = {x: place for place, x in enumerate(leaves)}
+    suspects = [(number, call) for number, call in enumerate(calls) if call.output.requires_grad]
+    suspects.sort(key=lambda pair: pair[1].rule is not None and in_engine(pair[1].rule.file))
+    seen: Counter[object] = Counter()
+    for number, call in suspects:
+        kind = call.name, call.rule, *(x.shape for x in call.inputs)
+        seen[kind] += 1
+        varied = [x for x in call.inputs if x.requires_grad and (x in made_by or x in places)]
+        if varied and seen[kind] <= SAMPLES_OF_A_KIND:
+            yield call, _alone(subject, call, number, list(dict.fromkeys(varied)), made_by, places)
+
+
+class _Inseparable(Exception):
+    """More than the op's own inputs changed: the function took another path, or cut the graph."""
+
+
+class _Finished(BaseException):
+    """Ends a run early. It is no Exception, so that the function's own handlers let it pass."""
+
+
+class _Isolator(Observer):
+    def __init__(self, number: int, replacements: dict[int, Tensor]) -> None:
+        self.number, self.replacements, self.count = number, replacements, 0
+
+    def forward(self, name: str, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        if self.count == self.number:
+            raise _Finished(name, inputs, output)
+        if (new := self.replacements.get(self.count)) is not None:
+            if new.shape != output.shape:
+                raise _Inseparable
+            output.data, output.node = new.data.astype(output.dtype), None  # now it is a leaf
+        self.count += 1
+
+
+def _alone(
+    whole: Subject,
+    call: Call,
+    number: int,
+    varied: list[Tensor],
+    made_by: dict[Tensor, int],
+    places: dict[Tensor, int],
+) -> Subject:
+    positions = [[x is given for given in call.inputs].index(True) for x in varied]
+    constants = {at: x.numpy() for at, x in enumerate(call.inputs) if not x.requires_grad}
+
+    def run(point: Point) -> tuple[Sequence[Tensor], Tensor]:
+        outer, replacements = list(whole.point), {}
+        for x, values in zip(varied, point, strict=True):
+            if x in places:
+                outer[places[x]] = values
+            else:
+                replacements[made_by[x]] = Tensor.wrap(to_device(values, x.device))
+        try:
+            with watching(_Isolator(number, replacements)):
+                whole.run(outer)
+        except _Finished as finished:
+            name, inputs, output = finished.args
+            if (name, len(inputs)) == (call.name, len(call.inputs)) and all(
+                np.array_equal(inputs[at].numpy(), values, equal_nan=True)
+                for at, values in constants.items()
+            ):
+                return [inputs[at] for at in positions], output
+        raise _Inseparable
+
+    start = [whole.point[places[x]] if x in places else x.numpy().astype("f8") for x in varied]
+    return Subject([f"input {at}" for at in positions], start, run)
+
+
+def _cut(subject: Subject, settings: Settings) -> tuple[Fault | None, str | None]:
+    """Find a constant that moves when the inputs do: the gradient cannot pass through it."""
+    advice = "Look for detach(), numpy(), item(), .data, Tensor(x) or no_grad()"
+    if not subject.run(subject.point)[1].requires_grad:
+        return None, f"the graph is cut: the result is a constant. {advice}"
+    nearby = [np.asarray(x + 1e-7 * scale_of(x) * settings.signed(x.shape)) for x in subject.point]
+    for before, after in zip(
+        trace(subject, subject.point)[1], trace(subject, nearby)[1], strict=False
+    ):
+        for at, (x, moved) in enumerate(zip(before.inputs, after.inputs, strict=False)):
+            if not x.requires_grad and not np.array_equal(x.numpy(), moved.numpy(), equal_nan=True):
+                fault = Fault(before.name, None, before.called_at, f"input {at}")
+                return fault, f"the graph is cut: this input varies, but is a constant. {advice}"
+    return None, None

@@ -1,0 +1,145 @@
+"""What gets checked: a function of float64 arrays that gives the same result at every call."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tinylip import ops, random
+from tinylip.autograd import Observer, set_recording
+from tinylip.study.watching import watching
+from tinylip.tensor import Tensor, grad, widening
+from tinylip_kernels import Array
+from tinylip_kernels.backends import to_device
+
+Point = Sequence[Array]  # a value for each input, on the host
+
+
+@dataclass(frozen=True)
+class Subject:
+    """`run(point)` builds a graph, and returns its leaves and its result."""
+
+    names: Sequence[str]
+    point: Point
+    run: Callable[[Point], tuple[Sequence[Tensor], Tensor]]
+
+    def value(self, point: Point) -> Array:
+        return self.run(point)[1].numpy().astype(np.float64, copy=False)
+
+    def gradients(self, point: Point, upstream: Array, create_graph: bool = False) -> list[Array]:
+        """What backpropagation claims for the gradient of L = Σ upstream·result."""
+        leaves, result = self.run(point)
+        if not result.requires_grad:
+            return [np.zeros_like(x) for x in point]
+        return [x.numpy() for x in grad(result, leaves, create_graph, upstream)]
+
+    def derivative(self, upstream: Array) -> "Subject":
+        """The backward pass as a subject of its own: inputs and upstream in, gradients out."""
+
+        def run(point: Point) -> tuple[Sequence[Tensor], Tensor]:
+            leaves, result = self.run(point[:-1])
+            seed = Tensor(to_device(point[-1], result.device), requires_grad=True)
+            if not result.requires_grad:
+                return [*leaves, seed], result
+            return [*leaves, seed], joined(grad(result, leaves, True, seed.astype(result.dtype)))
+
+        return Subject([*self.names, "upstream gradient"], [*self.point, upstream], run)
+
+
+def joined(result: Any) -> Tensor:
+    """A function's float results as one tensor."""
+    parts = [x for x in tensors_in(result) if x.dtype.kind == "f"]
+    if not parts:
+        raise TypeError(
+            f"the function must return float Tensors, not {type(result).__name__}. To check "
+            "plain NumPy code, pass its backward function as backward=..."
+        )
+    return parts[0] if len(parts) == 1 else ops.concatenate([x.reshape(-1) for x in parts])
+
+
+def tensors_in(value: Any) -> Iterator[Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, list | tuple | Mapping):
+        for member in value.values() if isinstance(value, Mapping) else value:
+            yield from tensors_in(member)
+
+
+class Sandbox(Observer):
+    """Undoes whatever a call changes: the random state, and tensors such as running averages."""
+
+    def __init__(self) -> None:
+        self.random_state = random.get_state()
+        self.numpy_state = np.random.get_state()  # noqa: NPY002 (people's own dropout uses it)
+        self.overwritten: dict[Tensor, tuple[Array, int]] = {}
+        self.saw_dropout = self.saw_state = False
+
+    def forward(self, name: str, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+        self.saw_dropout |= name == "dropout"
+
+    def before_assign(self, leaf: Tensor) -> None:
+        self.saw_state = True
+        if leaf not in self.overwritten:
+            self.overwritten[leaf] = leaf.data.copy(), leaf.last_write[0]
+
+    def reset(self) -> None:
+        random.set_state(self.random_state)
+        np.random.set_state(self.numpy_state)  # noqa: NPY002
+        for leaf, (values, time) in self.overwritten.items():
+            leaf.data[...], leaf.last_write[0] = values, time
+        self.overwritten.clear()
+
+
+@contextmanager
+def sandboxed() -> Iterator[Sandbox]:
+    """Within the block graphs are recorded, float32 may meet float64, and NumPy does not warn."""
+    sandbox, token = Sandbox(), widening.set(True)
+    try:
+        with watching(sandbox), set_recording(True), np.errstate(all="ignore"):
+            yield sandbox
+    finally:
+        widening.reset(token)
+        sandbox.reset()
+
+
+@contextmanager
+def borrowed(
+    call: Callable[[], Any], leaves: Mapping[str, Tensor], sandbox: Sandbox
+) -> Iterator[Subject]:
+    """`call` as a function of the `leaves`, which hold float64 values until the block ends.
+
+    The tensors stay the same objects, so it does not matter how `call` gets hold of them.
+    """
+    tensors = list(leaves.values())
+    originals = [(x.data, x.requires_grad, x.grad, x.last_write) for x in tensors]
+    devices = [x.device for x in tensors]
+
+    def run(point: Point) -> tuple[Sequence[Tensor], Tensor]:
+        sandbox.reset()
+        for x, values, device in zip(tensors, point, devices, strict=True):
+            x.data, x.requires_grad = to_device(values.copy(), device), True
+            x.grad, x.last_write = None, [0]
+        return tensors, joined(call())
+
+    try:
+        yield Subject(list(leaves), [x.numpy().astype(np.float64) for x in tensors], run)
+    finally:
+        sandbox.reset()
+        for x, original in zip(tensors, originals, strict=True):
+            x.data, x.requires_grad, x.grad, x.last_write = original
+
+
+def leaves_reached(call: Callable[[], Any]) -> list[Tensor]:
+    """The leaves that a gradient of `call()` would arrive at."""
+    stack, seen, leaves = [joined(call())], set(), []
+    while stack:
+        x = stack.pop()
+        if x.requires_grad and x not in seen:
+            seen.add(x)
+            if x.node is None:
+                leaves.append(x)
+            else:
+                stack.extend(reversed(x.node.inputs))
+    return leaves
