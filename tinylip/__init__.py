@@ -6,11 +6,12 @@ from tinylip.ops.custom import custom_op
 from tinylip.random import manual_seed
 from tinylip.study import gradcheck
 from tinylip.tensor import Tensor, grad
-from tinylip_kernels.backends import use_backend
+from tinylip_kernels.backends import get_num_threads, set_num_threads, use_backend
 
 __all__ = [
     "Tensor",
     "custom_op",
+    "get_num_threads",
     "grad",
     "gradcheck",
     "manual_seed",
@@ -18,5 +19,6 @@ __all__ = [
     "no_grad",
     "ops",
     "optim",
+    "set_num_threads",
     "use_backend",
 ]

@@ -1,5 +1,6 @@
 """Which device holds an array, and which back end computes on it."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -56,3 +57,29 @@ def to_device(array: Array, device: str) -> Array:
     cuda = load("cuda")
     moved: Array = cuda.upload(array) if device == "cuda" else cuda.download(array)
     return moved
+
+
+def get_num_threads() -> int:
+    """How many threads the CPU kernels use."""
+    return _threads
+
+
+def set_num_threads(count: int) -> None:
+    """Set the threads of the CPU kernels and of NumPy's BLAS alike, for the whole process."""
+    from threadpoolctl import threadpool_limits
+
+    global _threads
+    if not isinstance(count, int | np.integer) or not 1 <= count <= 1024:
+        raise ValueError(f"the number of threads must be from 1 to 1024, not {count!r}")
+    _threads = int(count)
+    threadpool_limits(_threads, user_api="blas")
+
+
+def _default_threads() -> int:
+    for name in "NUMBA_NUM_THREADS", "OMP_NUM_THREADS":
+        if (setting := os.environ.get(name, "")).isdecimal() and int(setting) > 0:
+            return int(setting)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+_threads = _default_threads()

@@ -1,3 +1,41 @@
-"""Numba kernels."""
+"""Numba kernels: the default for host arrays. The reference says what each one computes."""
 
-from tinylip_kernels.reference import *  # noqa: F403
+from .conv import conv_forward, conv_input_grad, conv_weight_grad
+from .conv_pool import conv_pool_forward, conv_pool_input_grad, conv_pool_weight_grad
+from .dense import column_sums, matmul
+from .elementwise import dropout, relu, relu_backward
+from .losses import cross_entropy, ctc
+from .memory import keep_freed_memory
+from .norm import batch_norm_backward, batch_norm_forward
+from .optim import adam, rmsprop, sgd
+from .pool import avg_pool_backward, avg_pool_forward, max_pool_backward, max_pool_forward
+from .recurrent import recurrent_backward, recurrent_forward
+
+__all__ = [
+    "adam",
+    "avg_pool_backward",
+    "avg_pool_forward",
+    "batch_norm_backward",
+    "batch_norm_forward",
+    "column_sums",
+    "conv_forward",
+    "conv_input_grad",
+    "conv_pool_forward",
+    "conv_pool_input_grad",
+    "conv_pool_weight_grad",
+    "conv_weight_grad",
+    "cross_entropy",
+    "ctc",
+    "dropout",
+    "matmul",
+    "max_pool_backward",
+    "max_pool_forward",
+    "recurrent_backward",
+    "recurrent_forward",
+    "relu",
+    "relu_backward",
+    "rmsprop",
+    "sgd",
+]
+
+keep_freed_memory()

@@ -1,0 +1,189 @@
+"""Convolution as matrix products on patches that are never copied out (see `slabs.py`).
+
+With P the (outputs, K) matrix of patches, and W the weights as (K, F):
+
+    y = P·W + b        dW = Pᵀ·dy        dP = dy·Wᵀ, added back to where each patch lay
+"""
+
+from math import prod
+
+import numpy as np
+
+from tinylip_kernels import Array
+from tinylip_kernels.geometry import Window
+
+from .gemm import Indirect, Matrix, multiply, offsets, pack, packed_weights
+from .memory import bias_or_zeros, empty, flat, float_type, lane_count, round_up
+from .slabs import Slabs, add_run, clear_samples, layout, part_count, transfer
+from .threads import kernel, share, task_count
+from .vectors import clear
+
+BAND = 240  # outputs per product: a multiple of every tile's height
+
+
+def conv_forward(x: Array, w: Array, b: Array | None, window: Window) -> Array:
+    dtype, batch, (channels, filters) = float_type(x), len(x), w.shape[-2:]
+    if 4 * filters <= min(channels, 2 * lane_count(dtype)) and max(window.stride) == 1:
+        # So few filters would leave most lanes empty. The other route has the taps in its lanes.
+        y = _spread_patches(x, _mirrored(w), _reversed(window))
+        return y if b is None else y + bias_or_zeros(b, filters, dtype)
+    x = flat("x", x, (batch, *window.size, channels), dtype)
+    weights = weight_matrix(w, window, dtype)
+    plan = layout(window, None, batch, channels, channels)
+    y = empty((batch, *window.out, filters), dtype)
+    work = y.size * len(weights)
+    tasks = task_count(plan.slabs.pieces, work)
+    arguments = y.ravel(), x, packed_weights(weights), bias_or_zeros(b, filters, dtype)
+    _forward(tasks, work, tasks, *arguments, *plan[:3], scratch=(plan.size, dtype))
+    return y
+
+
+@kernel
+def _forward(
+    task: int,
+    worker: int,
+    tasks: int,
+    y: Array,
+    x: Array,
+    weights: Array,
+    bias: Array,
+    slabs: Slabs,
+    rows: Array,
+    depths: Array,
+    scratches: Array,
+) -> None:
+    slab, filters = scratches[worker], len(bias)
+    first, end = share(task, tasks, slabs.pieces)
+    for piece in range(first, end, slabs.per_slab):
+        count = min(slabs.per_slab, end - piece)
+        transfer(slab, x, slabs, piece, count, True)
+        for row in range(0, count * slabs.piece_rows, BAND):
+            band = min(BAND, count * slabs.piece_rows - row)
+            out = Matrix(y, (piece * slabs.piece_rows + row) * filters, filters)
+            patches = Indirect(slab, 0, rows, row, depths)
+            multiply(out, Matrix(bias, 0, 0), patches, weights, 0, band, len(depths), filters)
+
+
+def conv_weight_grad(x: Array, dy: Array, window: Window) -> Array:
+    dtype, batch, channels, filters = float_type(x), len(x), x.shape[-1], dy.shape[-1]
+    if 4 * filters <= min(channels, 2 * lane_count(dtype)) and max(window.stride) == 1:
+        return np.ascontiguousarray(_mirrored(conv_weight_grad(dy, x, _reversed(window))))
+    x = flat("x", x, (batch, *window.size, channels), dtype)
+    dy = flat("dy", dy, (batch, *window.out, filters), dtype)
+    plan = layout(window, None, batch, channels, channels)
+    parts = part_count(plan.slabs, batch * prod(window.out))
+    sums = empty((parts, *window.kernel, channels, filters), dtype)
+    slab_size = round_up(plan.size, 16)
+    scratch = slab_size + BAND * round_up(filters, 16), dtype
+    arguments = parts, sums.ravel(), x, dy, filters, *plan[:3], slab_size
+    _weight_grad(parts, dy.size * len(plan.depths), *arguments, scratch=scratch)
+    dw: Array = sums.sum(axis=0)
+    return dw
+
+
+@kernel
+def _weight_grad(
+    part: int,
+    worker: int,
+    parts: int,
+    sums: Array,
+    x: Array,
+    dy: Array,
+    filters: int,
+    slabs: Slabs,
+    rows: Array,
+    depths: Array,
+    packed_at: int,
+    scratches: Array,
+) -> None:
+    slab, size = scratches[worker], len(depths) * filters
+    dw = Matrix(sums, part * size, filters)
+    clear(sums, dw.at, size)
+    first, end = share(part, parts, slabs.pieces)
+    for piece in range(first, end, slabs.per_slab):
+        count = min(slabs.per_slab, end - piece)
+        transfer(slab, x, slabs, piece, count, True)
+        for row in range(0, count * slabs.piece_rows, BAND):
+            band = min(BAND, count * slabs.piece_rows - row)
+            gradients = Matrix(dy, (piece * slabs.piece_rows + row) * filters, filters)
+            pack(slab, packed_at, gradients, 1, band, filters)
+            transposed = Indirect(slab, 0, depths, 0, rows[row:])  # swapping the tables gives Pᵀ
+            multiply(dw, dw, transposed, slab, packed_at, len(depths), band, filters)
+
+
+def conv_input_grad(dy: Array, w: Array, window: Window) -> Array:
+    channels, filters = w.shape[-2:]
+    if max(window.stride) == 1 and 4 * channels > min(filters, 2 * lane_count(float_type(dy))):
+        return conv_forward(dy, _mirrored(w), None, _reversed(window))
+    return _spread_patches(dy, w, window)
+
+
+def _spread_patches(dy: Array, w: Array, window: Window) -> Array:
+    dtype, batch, (channels, filters) = float_type(dy), len(dy), w.shape[-2:]
+    dy = flat("dy", dy, (batch, *window.out, filters), dtype)
+    weights = weight_matrix(w, window, dtype)
+    plan = layout(window, None, batch, channels, channels)
+    dx = empty((batch, *window.size, channels), dtype)
+    depth, slab_size = round_up(len(weights), 16), round_up(plan.size, 16)
+    band = 24 * min(max(256 // depth, 1), 4)
+    work = dy.size * depth
+    tasks = task_count(batch, work)  # whole samples, because neighbouring pieces overlap in dx
+    tables = offsets(band, filters), offsets(filters, 1)
+    arguments = dx.ravel(), dy, packed_weights(weights.T), np.zeros(depth, dtype), *tables
+    shape = plan.slabs, plan.rows, plan.runs, plan.run_length, slab_size
+    _input_grad(tasks, work, tasks, *arguments, *shape, scratch=(slab_size + band * depth, dtype))
+    return dx
+
+
+@kernel
+def _input_grad(
+    task: int,
+    worker: int,
+    tasks: int,
+    dx: Array,
+    dy: Array,
+    weights: Array,
+    zeros: Array,
+    dy_rows: Array,
+    dy_depths: Array,
+    slabs: Slabs,
+    rows: Array,
+    runs: Array,
+    run_length: int,
+    patches_at: int,
+    scratches: Array,
+) -> None:
+    slab, filters, depth = scratches[worker], len(dy_depths), len(zeros)
+    patches = Matrix(slab, patches_at, depth)
+    first, end = share(task, tasks, slabs.pieces // slabs.per_sample)
+    clear_samples(dx, slabs, first, end)
+    for piece in range(first * slabs.per_sample, end * slabs.per_sample, slabs.per_slab):
+        count = min(slabs.per_slab, end * slabs.per_sample - piece)
+        clear(slab, 0, count * slabs.piece_size)
+        for row in range(0, count * slabs.piece_rows, len(dy_rows)):
+            band = min(len(dy_rows), count * slabs.piece_rows - row)
+            gradients = Indirect(
+                dy, (piece * slabs.piece_rows + row) * filters, dy_rows, 0, dy_depths
+            )
+            width = len(runs) * run_length
+            multiply(patches, Matrix(zeros, 0, 0), gradients, weights, 0, band, filters, width)
+            for r in range(band):
+                for run in range(len(runs)):
+                    source = patches_at + r * depth + run * run_length
+                    add_run(slab, rows[row + r] + runs[run], slab, source, run_length)
+        transfer(slab, dx, slabs, piece, count, False)
+
+
+def weight_matrix(w: Array, window: Window, dtype: np.dtype) -> Array:
+    return flat("w", w, (*window.kernel, *w.shape[-2:]), dtype).reshape(-1, w.shape[-1])
+
+
+def _reversed(window: Window) -> Window:
+    """At stride 1, the input gradient is itself a convolution: of dy, with mirrored weights."""
+    axes = zip(window.kernel, window.dilation, window.padding, strict=True)
+    padding = tuple((kernel - 1) * dilation - before for kernel, dilation, before in axes)
+    return window._replace(size=window.out, padding=padding, out=window.size)
+
+
+def _mirrored(w: Array) -> Array:
+    return w[::-1, ::-1, ::-1].swapaxes(3, 4)

@@ -1,0 +1,118 @@
+"""The matrix product, cut into blocks that fit the caches. `gemm.multiply` does the arithmetic."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from tinylip_kernels import Array
+from tinylip_kernels.backends import get_num_threads
+
+from .gemm import Indirect, Matrix, multiply, offsets, pack, strided
+from .memory import bias_or_zeros, ceil_div, empty, float_type, round_up
+from .norm import column_sums
+from .threads import WORTH_SHARING, kernel, share
+from .vectors import copy
+
+__all__ = ["column_sums", "matmul"]
+
+MOST_ROWS, MOST_DEPTH, MOST_COLUMNS = 768, 256, 192  # of a task's block of B, in the L2 cache
+BAND = 96  # rows of A that pass over that block together
+BAND_PITCH = 112  # a transposed band's pitch: an odd number of cache lines avoids collisions
+
+
+class Blocks(NamedTuple):
+    """A product's size, and the share of it that one task computes."""
+
+    rows: int
+    depth: int
+    width: int
+    task_rows: int
+    task_width: int
+    parts: int  # a small result with a long sum is split along the depth, and added up afterwards
+
+
+def matmul(a: Array, b: Array, bias: Array | None = None) -> Array:
+    dtype = float_type(a)
+    if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0] or b.dtype != dtype:
+        raise ValueError(f"cannot multiply {a.shape} {a.dtype} by {b.shape} {b.dtype}")
+    (rows, depth), width = a.shape, b.shape[1]
+    if bias is None and 8 <= rows <= min(64, depth // 2, width // 4) and not b.flags.c_contiguous:
+        return np.ascontiguousarray(matmul(b.T, a.T).T)  # to transpose the small ones instead
+    blocks, tasks = _cut(rows, depth, width, get_num_threads())
+    out = empty((blocks.parts, rows, width), dtype)
+    start = bias_or_zeros(bias if blocks.parts == 1 else None, width, dtype)
+    a_data, a_pitch, a_step = strided(a)
+    if a_step == 1:
+        tables = offsets(BAND, a_pitch), offsets(MOST_DEPTH, 1)
+    else:
+        tables = offsets(BAND, 1), offsets(MOST_DEPTH, BAND_PITCH)
+    arguments = blocks, out.ravel(), start, a_data, a_pitch, a_step, *tables, *strided(b)
+    scratch = min(depth, MOST_DEPTH) * (blocks.task_width + BAND_PITCH)
+    _matmul(tasks, rows * depth * max(width, 8), *arguments, scratch=(scratch, dtype))
+    product: Array = (
+        out[0] if blocks.parts == 1 else out.sum(axis=0) + bias_or_zeros(bias, width, dtype)
+    )
+    return product
+
+
+@lru_cache(maxsize=1024)
+def _cut(rows: int, depth: int, width: int, threads: int) -> tuple[Blocks, int]:
+    # Only `parts` changes the order of a sum, so it alone must not depend on the threads.
+    parts = 1 if rows * width > 64 * 64 else 1 << min(4, max(depth // 512, 1).bit_length() - 1)
+    down, across = max(ceil_div(rows, MOST_ROWS), 1), max(ceil_div(width, MOST_COLUMNS), 1)
+    work = rows * depth * max(width, 8)
+    wanted = 1 if work < WORTH_SHARING else threads * (4 if work > 100 * WORTH_SHARING else 1)
+    while threads > 1 and down * across * parts < wanted:
+        if width // across >= max(96, rows // down):
+            across += 1
+        elif rows // down >= 16:
+            down += 1
+        else:
+            break
+    task_rows = round_up(max(ceil_div(rows, down), 1), 8)
+    task_width = round_up(max(ceil_div(width, across), 1), 16 if across < 3 else 48)
+    tasks = ceil_div(rows, task_rows) * ceil_div(width, task_width) * parts
+    return Blocks(rows, depth, width, task_rows, task_width, parts), tasks
+
+
+@kernel
+def _matmul(
+    task: int,
+    worker: int,
+    blocks: Blocks,
+    out: Array,
+    bias: Array,
+    a: Array,
+    a_pitch: int,
+    a_step: int,
+    row_table: Array,
+    depth_table: Array,
+    b: Array,
+    b_pitch: int,
+    b_step: int,
+    scratches: Array,
+) -> None:
+    scratch = scratches[worker]
+    across = (blocks.width + blocks.task_width - 1) // blocks.task_width
+    block, part = task // blocks.parts, task % blocks.parts
+    top, left = block // across * blocks.task_rows, block % across * blocks.task_width
+    bottom, width = (
+        min(top + blocks.task_rows, blocks.rows),
+        min(blocks.task_width, blocks.width - left),
+    )
+    first, end = share(part, blocks.parts, blocks.depth)
+    for k in range(first, max(end, 1), MOST_DEPTH):
+        depth = min(MOST_DEPTH, end - k)
+        pack(scratch, 0, Matrix(b, k * b_pitch + left * b_step, b_pitch), b_step, depth, width)
+        for row in range(top, bottom, BAND):
+            rows = min(BAND, bottom - row)
+            if a_step == 1:
+                band = Indirect(a, row * a_pitch + k, row_table, 0, depth_table)
+            else:  # in a transposed A each step of the depth is a jump, so gather the band first
+                band = Indirect(scratch, depth * blocks.task_width, row_table, 0, depth_table)
+                for i in range(depth):
+                    copy(scratch, band.at + i * BAND_PITCH, a, (k + i) * a_step + row, rows)
+            target = Matrix(out, (part * blocks.rows + row) * blocks.width + left, blocks.width)
+            start = Matrix(bias, left, 0) if k == first else target
+            multiply(target, start, band, scratch, 0, rows, depth, width)

@@ -1,0 +1,155 @@
+"""The one inner loop behind dense layers, convolutions and recurrent layers: out = start + A·B.
+
+Two ideas make it fast and general:
+
+- A tile of `out` stays in registers while the whole depth streams past it.
+- A is never laid out as a matrix. Its entry (r, k) is data[at + rows[r] + depths[k]], with two
+  small tables. The same loop then reads a matrix, its transpose, or every patch of an image.
+"""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tinylip_kernels import Array
+
+from .jit import cpu_features, inline, routine, vector_bytes
+from .memory import ceil_div, empty, lane_count
+from .threads import kernel, share, task_count
+from .tiles import add_outer, load_each, load_tile, look_up, spaced, store_tile
+from .vectors import clear, item, lanes, load, store
+
+# Tile shapes, as tuples whose lengths are the rows and the vectors per row. The sums, one row
+# of B and one entry of A must fit in the registers: 32 with AVX-512 or NEON, otherwise 16.
+_MANY_REGISTERS = vector_bytes() == 64 or "neon" in cpu_features()
+ONE, TWO, THREE, EIGHT = ((0,) * count for count in (1, 2, 3, 8))
+ROWS_BY_TWO, ROWS_BY_THREE = (EIGHT, EIGHT) if _MANY_REGISTERS else ((0,) * 6, (0,) * 4)
+
+DEPTH_BLOCK = 256 if vector_bytes() < 64 else 160  # so that a strip of B stays in the L1 cache
+
+
+class Matrix(NamedTuple):
+    """Entry (r, c) is data[at + r·pitch + c]. A pitch of 0 repeats one row, such as a bias."""
+
+    data: Array
+    at: int
+    pitch: int
+
+
+class Indirect(NamedTuple):
+    """Entry (r, k) is data[at + rows[first_row + r] + depths[k]]."""
+
+    data: Array
+    at: int
+    rows: Array
+    first_row: int
+    depths: Array
+
+
+@lru_cache(maxsize=256)
+def offsets(count: int, step: int) -> Array:
+    """The table for one axis of an ordinary matrix."""
+    return np.arange(count, dtype=np.int64) * step
+
+
+@routine
+def multiply(
+    out: Matrix, start: Matrix, a: Indirect, b: Array, b_at: int, rows: int, depth: int, width: int
+) -> None:
+    """out = start + A·B, for A (rows, depth), and B (depth, width) as `pack` left it at b[b_at]."""
+    vectors = (width + lanes(b) - 1) // lanes(b)
+    for first in range(0, max(depth, 1), DEPTH_BLOCK):
+        last = min(first + DEPTH_BLOCK, depth)
+        vector = 0
+        while vector < vectors:
+            left = vectors - vector
+            job = out, start, a, b, b_at, rows, depth, width, first, last, vector
+            if rows <= 2 and left > 3:
+                vector += _strip(ONE, EIGHT, job)
+            elif left == 1:
+                vector += _strip(EIGHT, ONE, job)
+            elif left == 2 or left == 4:
+                vector += _strip(ROWS_BY_TWO, TWO, job)
+            else:
+                vector += _strip(ROWS_BY_THREE, THREE, job)
+        start = out
+
+
+@inline
+def _strip(tile_rows: Any, tile_vectors: Any, job: Any) -> int:
+    """One column of tiles, over one block of the depth. Returns how many vectors wide it was."""
+    out, start, a, b, b_at, rows, depth, width, first, last, vector = job
+    last_vector = (width - 1) // lanes(b)
+    columns = spaced(tile_vectors, vector, last_vector, lanes(b))
+    panels = spaced(tile_vectors, vector, last_vector, depth * lanes(b))
+    for row in range(0, rows, len(tile_rows)):
+        a_rows = look_up(spaced(tile_rows, a.first_row + row, a.first_row + rows - 1, 1), a.rows)
+        start_rows = spaced(tile_rows, row, rows - 1, start.pitch)
+        tile = load_tile(start.data, start.at, start_rows, columns, width)
+        for k in range(first, last):
+            b_row = load_each(b, b_at + k * lanes(b), panels)
+            tile = add_outer(tile, a.data, a.at + item(a.depths, k), a_rows, b_row)
+        out_rows = spaced(tile_rows, row, rows - 1, out.pitch)
+        store_tile(out.data, out.at, out_rows, columns, width, tile)
+    return len(tile_vectors)
+
+
+@routine
+def pack(packed: Array, at: int, b: Matrix, column_step: int, depth: int, width: int) -> None:
+    """Copy B into panels, each one vector wide and contiguous, with zeros past the last column."""
+    step = lanes(packed)
+    if column_step == 1:
+        for first in range(0, depth, 8):  # a few rows at a time, so that both sides stream
+            for column in range(0, width, step):
+                for k in range(first, min(first + 8, depth)):
+                    vector = load(b.data, b.at + k * b.pitch + column, width - column)
+                    store(packed, at + column * depth + k * step, step, vector)
+        return
+    for column in range(0, width, step):
+        panel, count = at + column * depth, min(step, width - column)
+        if count < step:
+            clear(packed, panel, depth * step)
+        for k in range(depth):
+            source = b.at + k * b.pitch + column * column_step
+            for lane in range(count):
+                packed[np.uint64(panel + k * step + lane)] = item(
+                    b.data, source + lane * column_step
+                )
+
+
+def strided(matrix: Array) -> tuple[Array, int, int]:
+    """A matrix's memory as a flat array, with its row and column steps. A transpose is no copy."""
+    rows, columns = matrix.shape
+    if matrix.flags.carray:
+        return matrix.ravel(), columns, 1
+    if matrix.T.flags.carray:
+        return matrix.T.ravel(), 1, rows
+    return matrix.flatten(), columns, 1
+
+
+def packed_weights(b: Array) -> Array:
+    """All of a matrix B, packed once for many products."""
+    (depth, width), step = b.shape, lane_count(b.dtype)
+    panels = ceil_div(width, step)
+    packed = empty((panels * depth * step,), b.dtype)
+    tasks = task_count(panels, 16 * b.size)
+    _pack_all(tasks, 16 * b.size, tasks, packed, *strided(b), depth, width)
+    return packed
+
+
+@kernel
+def _pack_all(
+    task: int,
+    _: int,
+    tasks: int,
+    packed: Array,
+    b: Array,
+    pitch: int,
+    step: int,
+    depth: int,
+    width: int,
+) -> None:
+    first, end = share(task, tasks, (width + lanes(b) - 1) // lanes(b))
+    first, end = first * lanes(b), min(end * lanes(b), width)
+    pack(packed, first * depth, Matrix(b, first * step, pitch), step, depth, end - first)

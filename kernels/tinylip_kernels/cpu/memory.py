@@ -1,0 +1,67 @@
+"""Arrays as kernels want them: flat, checked, aligned, and cheap to allocate."""
+
+import ctypes
+import platform
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from tinylip_kernels import Array
+from tinylip_kernels.geometry import Shape, expect
+
+from .jit import vector_bytes
+
+CACHE_LINE = 64
+
+
+def flat(name: str, array: Array, shape: Shape, dtype: Any) -> Array:
+    """A checked input as one run of memory. It is copied only if it has to be."""
+    if array.shape != shape or array.dtype != dtype:
+        expect(name, array, shape, dtype)
+    # To Numba, a read-only array is another type, and would cost another compilation.
+    return array.ravel() if array.flags.carray else array.flatten()
+
+
+def float_type(array: Array) -> np.dtype[Any]:
+    if array.dtype.char not in "fd" or not array.dtype.isnative:
+        raise TypeError(f"kernels take float32 or float64, not {array.dtype}")
+    return array.dtype
+
+
+def empty(shape: Shape, dtype: np.dtype[Any]) -> Array:
+    """A new array. All but small ones start on a cache line, so that no vector straddles two."""
+    size = prod(shape) * dtype.itemsize
+    if size < 8192:
+        return np.empty(shape, dtype)
+    raw = np.empty(size + CACHE_LINE, np.uint8)
+    start = -ctypes.addressof(ctypes.c_char.from_buffer(raw)) % CACHE_LINE  # type: ignore[arg-type]
+    return np.ndarray(shape, dtype, raw, start)
+
+
+def bias_or_zeros(bias: Array | None, size: int, dtype: np.dtype[Any]) -> Array:
+    return np.zeros(size, dtype) if bias is None else flat("the bias", bias, (size,), dtype)
+
+
+def lane_count(dtype: np.dtype[Any]) -> int:
+    return vector_bytes() // dtype.itemsize
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def round_up(a: int, b: int) -> int:
+    return -(-a // b) * b
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse freed blocks of up to 32 MB, in place of returning them to the system.
+
+    A training step frees and allocates the same buffers every time. Faulting their pages back in
+    can take longer than the arithmetic on them.
+    """
+    if platform.system() == "Linux" and hasattr(libc := ctypes.CDLL(None), "gnu_get_libc_version"):
+        trim_threshold, mmap_threshold = -1, -3  # the names of mallopt's settings
+        libc.mallopt(mmap_threshold, 32 << 20)
+        libc.mallopt(trim_threshold, 1 << 30)

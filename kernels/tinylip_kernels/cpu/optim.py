@@ -1,0 +1,152 @@
+"""Optimizer updates. Each reads and writes every array once."""
+
+import numpy as np
+
+from tinylip_kernels import Array
+from tinylip_kernels.geometry import expect
+
+from .elementwise import chunk, for_each_chunk
+from .jit import inline
+from .memory import flat, float_type
+from .threads import kernel
+from .vectors import Vector, is_single, lanes, load, magnitude, select, sqrt, store
+
+TINY_SINGLE, TINY_DOUBLE = float(np.finfo(np.float32).tiny), float(np.finfo(np.float64).tiny)
+
+
+def sgd(
+    weight: Array,
+    grad: Array,
+    velocity: Array,
+    lr: Array,
+    momentum: float,
+    nesterov: bool,
+    weight_decay: float,
+) -> None:
+    settings = lr.item(), float(momentum), bool(nesterov), float(weight_decay)
+    for_each_chunk(_sgd, weight.size, *_arrays(grad, weight, velocity), *settings)
+
+
+@kernel
+def _sgd(
+    task: int,
+    _: int,
+    grads: Array,
+    weights: Array,
+    velocities: Array,
+    lr: float,
+    momentum: float,
+    nesterov: bool,
+    weight_decay: float,
+) -> None:
+    first, end = chunk(task, weights)
+    for at in range(first, end, lanes(weights)):
+        left = end - at
+        weight = load(weights, at, left)
+        grad = load(grads, at, left) + weight_decay * weight
+        velocity = _decay(velocities, at, left, momentum, grad)
+        store(
+            weights, at, left, weight - lr * (grad + momentum * velocity if nesterov else velocity)
+        )
+
+
+def rmsprop(
+    weight: Array,
+    grad: Array,
+    square: Array,
+    lr: Array,
+    alpha: float,
+    eps: float,
+    weight_decay: float,
+) -> None:
+    settings = lr.item(), float(alpha), float(eps), float(weight_decay)
+    for_each_chunk(_rmsprop, weight.size, *_arrays(grad, weight, square), *settings)
+
+
+@kernel
+def _rmsprop(
+    task: int,
+    _: int,
+    grads: Array,
+    weights: Array,
+    squares: Array,
+    lr: float,
+    alpha: float,
+    eps: float,
+    weight_decay: float,
+) -> None:
+    first, end = chunk(task, weights)
+    for at in range(first, end, lanes(weights)):
+        left = end - at
+        weight = load(weights, at, left)
+        grad = load(grads, at, left) + weight_decay * weight
+        square = _decay(squares, at, left, alpha, (1 - alpha) * grad * grad)
+        store(weights, at, left, weight - lr * grad / (sqrt(square) + eps))
+
+
+def adam(
+    weight: Array,
+    grad: Array,
+    mean: Array,
+    square: Array,
+    step: Array,
+    lr: Array,
+    betas: tuple[float, float],
+    eps: float,
+    weight_decay: float,
+    decoupled: bool,
+) -> None:
+    arrays, rate, (beta1, beta2) = _arrays(grad, weight, mean, square), lr.item(), map(float, betas)
+    step[0] = count = step.item() + 1
+    # The bias corrections are the same for every element, so they fold into two factors.
+    factors = rate / (1 - beta1**count), (1 - beta2**count) ** -0.5
+    decay = (1 - rate * weight_decay, 0.0) if decoupled else (1.0, float(weight_decay))
+    for_each_chunk(_adam, weight.size, *arrays, beta1, beta2, float(eps), *factors, *decay)
+
+
+@kernel
+def _adam(
+    task: int,
+    _: int,
+    grads: Array,
+    weights: Array,
+    means: Array,
+    squares: Array,
+    beta1: float,
+    beta2: float,
+    eps: float,
+    step_size: float,
+    root_factor: float,
+    shrink: float,
+    weight_decay: float,
+) -> None:
+    first, end = chunk(task, weights)
+    for at in range(first, end, lanes(weights)):
+        left = end - at
+        weight = load(weights, at, left)
+        grad = load(grads, at, left) + weight_decay * weight
+        mean = _decay(means, at, left, beta1, (1 - beta1) * grad)
+        square = _decay(squares, at, left, beta2, (1 - beta2) * grad * grad)
+        change = step_size * mean / (sqrt(square) * root_factor + eps)
+        store(weights, at, left, shrink * weight - change)
+
+
+@inline
+def _decay(state: Array, at: int, count: int, rate: float, news: Vector) -> Vector:
+    """state ← rate·state + news, cut to zero before it turns subnormal, which is slow to use."""
+    updated = rate * load(state, at, count) + news
+    tiny = TINY_SINGLE if is_single(updated) else TINY_DOUBLE
+    updated = select(magnitude(updated) < tiny, 0, updated)
+    store(state, at, count, updated)
+    return updated
+
+
+def _arrays(grad: Array, *updated: Array) -> list[Array]:
+    shape, dtype = updated[0].shape, float_type(updated[0])
+    arrays = [flat("the gradient", grad, shape, dtype)]
+    for array in updated:
+        expect("the optimizer's state", array, shape, dtype)
+        if not array.flags.carray:
+            raise ValueError("an array that is updated in place must be contiguous and writable")
+        arrays.append(array.ravel())
+    return arrays

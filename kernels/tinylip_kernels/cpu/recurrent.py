@@ -1,0 +1,261 @@
+"""RNN, LSTM and GRU, with the whole time loop in one call.
+
+Samples never interact, so each thread takes a group of them through all the steps, and no thread
+waits for another. A step is one small matrix product, and then the gates, a vector at a time.
+The reference has the equations.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tinylip_kernels import Array
+from tinylip_kernels.backends import get_num_threads
+from tinylip_kernels.geometry import GATES, STATES
+
+from .dense import matmul
+from .gemm import Indirect, Matrix, multiply, offsets, packed_weights
+from .jit import inline
+from .memory import bias_or_zeros, ceil_div, empty, flat, float_type, lane_count, round_up
+from .norm import column_sums
+from .threads import WORTH_SHARING, kernel, share
+from .tiles import load_tile, spaced, store_tile
+from .vector_math import sigmoid, tanh
+from .vectors import clear, copy, lanes, load, splat, store
+
+RNN, GRU, LSTM = GATES["rnn"], GATES["gru"], GATES["lstm"]  # a cell is known by its gates
+NOTES = {"rnn": 1, "gru": 4, "lstm": 6}  # vectors that a step leaves for the backward pass
+THREE, FOUR, SIX = ((0,) * count for count in (3, 4, 6))  # how many vectors to read
+GROUP = 32  # the most samples in a task
+GATE_COST = 64  # in multiply-adds
+
+
+class Sizes(NamedTuple):
+    batch: int
+    steps: int
+    hidden: int
+    padded: int  # the hidden size, rounded up to whole vectors
+    gates: int
+    states: int
+    notes: int
+    tasks: int
+
+
+class Tape(NamedTuple):
+    sizes: Sizes
+    previous: Array  # (N, T, H): the h that each step started from, or zero past the length
+    notes: Array  # (T, N, notes, padded)
+
+
+def recurrent_forward(
+    cell: str,
+    projected: Array,
+    w_hh: Array,
+    b_hn: Array | None,
+    initial: Array,
+    lengths: Array | None,
+    reverse: bool,
+) -> tuple[Array, Any]:
+    dtype, (batch, steps, _), hidden = float_type(projected), projected.shape, len(w_hh)
+    gates, states, padded = GATES[cell], STATES[cell], round_up(hidden, lane_count(dtype))
+    inputs = flat("projected", projected, (batch, steps, gates * hidden), dtype)
+    weights = flat("w_hh", w_hh, (hidden, gates * hidden), dtype)
+    start = flat("the initial state", initial, (batch, states, hidden), dtype)
+    work = inputs.size * (hidden + GATE_COST)
+    threads = get_num_threads() if work >= WORTH_SHARING else 1
+    tasks = min(batch, round_up(ceil_div(batch, GROUP), threads))
+    sizes = Sizes(batch, steps, hidden, padded, gates, states, NOTES[cell], tasks)
+
+    history = empty((batch, steps + states, hidden), dtype)
+    previous = empty((batch * steps * hidden,), dtype)
+    notes = empty((steps * batch * sizes.notes * padded,), dtype)
+    bias = np.zeros(round_up(gates * hidden, lane_count(dtype)), dtype)
+    if b_hn is not None:
+        bias[(gates - 1) * hidden : gates * hidden] = bias_or_zeros(b_hn, hidden, dtype)
+    packed = packed_weights(weights.reshape(hidden, -1))
+    tables = offsets(GROUP, states * padded), offsets(hidden, 1)
+    arguments = history.ravel(), previous, notes, inputs, packed, bias, start, *tables
+    scratch = GROUP * (states * padded + len(bias)), dtype
+    _forward(
+        tasks, work, sizes, *arguments, _lengths(lengths, sizes), bool(reverse), scratch=scratch
+    )
+    return history, Tape(sizes, previous, notes)
+
+
+@kernel
+def _forward(
+    task: int,
+    worker: int,
+    sizes: Sizes,
+    history: Array,
+    previous: Array,
+    notes: Array,
+    projected: Array,
+    weights: Array,
+    bias: Array,
+    initial: Array,
+    row_table: Array,
+    depth_table: Array,
+    lengths: Array,
+    reverse: bool,
+    scratches: Array,
+) -> None:
+    batch, steps, hidden, padded, gates, states, note_count, tasks = sizes
+    scratch, step, width = scratches[worker], lanes(history), len(bias)
+    first, end = share(task, tasks, batch)
+    count = end - first
+    clear(scratch, 0, count * states * padded)  # the group's states come first, then its q
+    for row in range(count * states):
+        copy(scratch, row * padded, initial, (first * states + row) * hidden, hidden)
+    hs = Indirect(scratch, 0, row_table, 0, depth_table)
+    qs = Matrix(scratch, GROUP * states * padded, width)
+
+    for time in range(steps):
+        t = steps - 1 - time if reverse else time
+        multiply(qs, Matrix(bias, 0, 0), hs, weights, 0, count, hidden, width)
+        for n in range(first, end):
+            output, before = (n * (steps + states) + t) * hidden, (n * steps + t) * hidden
+            if t >= lengths[n]:
+                clear(history, output, hidden)
+                clear(previous, before, hidden)
+                continue
+            for j in range(0, hidden, step):
+                left, state = hidden - j, (n - first) * states * padded + j
+                p, q = before * gates + j, qs.at + (n - first) * width + j
+                note = (t * batch + n) * note_count * padded + j
+                h = load(scratch, state, step)
+                store(previous, before + j, left, h)
+                if gates == RNN:
+                    h = tanh(load(projected, p, left) + load(scratch, q, left))
+                    store(notes, note, step, h)
+                elif gates == GRU:
+                    p_r, p_z, p_n = read(projected, p, hidden, left, THREE)
+                    q_r, q_z, q_n = read(scratch, q, hidden, left, THREE)
+                    r, z = sigmoid(p_r + q_r), sigmoid(p_z + q_z)
+                    new = tanh(p_n + r * q_n)
+                    h = (1 - z) * new + z * h
+                    write(notes, note, padded, step, (r, z, new, q_n))
+                else:
+                    p_i, p_f, p_g, p_o = read(projected, p, hidden, left, FOUR)
+                    q_i, q_f, q_g, q_o = read(scratch, q, hidden, left, FOUR)
+                    i, f, o = sigmoid(p_i + q_i), sigmoid(p_f + q_f), sigmoid(p_o + q_o)
+                    g, old_c = tanh(p_g + q_g), load(scratch, state + padded, step)
+                    c = f * old_c + i * g
+                    squashed = tanh(c)
+                    h = o * squashed
+                    store(scratch, state + padded, step, c)
+                    write(notes, note, padded, step, (i, f, g, o, old_c, squashed))
+                store(scratch, state, step, h)
+                store(history, output + j, left, h)
+
+    for row in range(count * states):
+        final = (first + row // states) * (steps + states) + steps + row % states
+        copy(history, final * hidden, scratch, row * padded, hidden)
+
+
+def recurrent_backward(
+    cell: str, d_history: Array, tape: Any, w_hh: Array, lengths: Array | None, reverse: bool
+) -> tuple[Array, Array, Array | None, Array]:
+    sizes, previous, notes = tape
+    (batch, steps, hidden, padded, gates, states, _, tasks), dtype = sizes, previous.dtype
+    upstream = flat("d_history", d_history, (batch, steps + states, hidden), dtype)
+    weights = flat("w_hh", w_hh, (hidden, gates * hidden), dtype).reshape(hidden, -1)
+    d_projected = empty((batch, steps, gates * hidden), dtype)
+    d_q = empty(d_projected.shape, dtype) if gates == GRU else d_projected  # equal in the others
+    d_initial = empty((batch, states, hidden), dtype)
+    results = d_projected.ravel(), d_q.ravel(), d_initial.ravel()
+    tables = offsets(GROUP, steps * gates * hidden), offsets(gates * hidden, 1)
+    arguments = *results, upstream, previous, notes, packed_weights(weights.T), *tables
+    work, scratch = d_q.size * (hidden + GATE_COST), (GROUP * states * padded, dtype)
+    _backward(
+        tasks, work, sizes, *arguments, _lengths(lengths, sizes), bool(reverse), scratch=scratch
+    )
+
+    d_q = d_q.reshape(batch * steps, gates * hidden)
+    d_w_hh = matmul(previous.reshape(batch * steps, hidden).T, d_q)  # all the steps at once
+    return d_projected, d_w_hh, column_sums(d_q)[-hidden:] if gates == GRU else None, d_initial
+
+
+@kernel
+def _backward(
+    task: int,
+    worker: int,
+    sizes: Sizes,
+    d_projected: Array,
+    d_q: Array,
+    d_initial: Array,
+    upstream: Array,
+    previous: Array,
+    notes: Array,
+    weights: Array,
+    row_table: Array,
+    depth_table: Array,
+    lengths: Array,
+    reverse: bool,
+    scratches: Array,
+) -> None:
+    batch, steps, hidden, padded, gates, states, note_count, tasks = sizes
+    d_states, step, width = scratches[worker], lanes(d_q), gates * hidden
+    first, end = share(task, tasks, batch)
+    count = end - first
+    clear(d_states, 0, count * states * padded)
+    for row in range(count * states):
+        final = (first + row // states) * (steps + states) + steps + row % states
+        copy(d_states, row * padded, upstream, final * hidden, hidden)
+
+    for time in range(steps):
+        t = time if reverse else steps - 1 - time
+        for n in range(first, end):
+            before = (n * steps + t) * hidden
+            if t >= lengths[n]:
+                clear(d_projected, before * gates, width)
+                clear(d_q, before * gates, width)
+                continue
+            for j in range(0, hidden, step):
+                left, state, p = hidden - j, (n - first) * states * padded + j, before * gates + j
+                note = (t * batch + n) * note_count * padded + j
+                d_output = load(upstream, (n * (steps + states) + t) * hidden + j, left)
+                d_h = load(d_states, state, step) + d_output
+                direct = splat(d_q, 0)  # what reaches the old h other than through q
+                if gates == RNN:
+                    h = load(notes, note, step)
+                    store(d_projected, p, left, d_h * (1 - h * h))
+                elif gates == GRU:
+                    r, z, new, q_new = read(notes, note, padded, step, FOUR)
+                    d_new = d_h * (1 - z) * (1 - new * new)
+                    d_r = d_new * q_new * r * (1 - r)
+                    d_z = d_h * (load(previous, before + j, left) - new) * z * (1 - z)
+                    write(d_projected, p, hidden, left, (d_r, d_z, d_new))
+                    write(d_q, p, hidden, left, (d_r, d_z, d_new * r))
+                    direct = d_h * z
+                else:
+                    i, f, g, o, old_c, squashed = read(notes, note, padded, step, SIX)
+                    d_c = load(d_states, state + padded, step) + d_h * o * (1 - squashed * squashed)
+                    d_i, d_f = d_c * g * i * (1 - i), d_c * old_c * f * (1 - f)
+                    d_g, d_o = d_c * i * (1 - g * g), d_h * squashed * o * (1 - o)
+                    write(d_projected, p, hidden, left, (d_i, d_f, d_g, d_o))
+                    store(d_states, state + padded, step, d_c * f)
+                store(d_states, state, step, direct)
+        d_hs = Matrix(d_states, 0, states * padded)
+        d_qs = Indirect(d_q, (first * steps + t) * width, row_table, 0, depth_table)
+        multiply(d_hs, d_hs, d_qs, weights, 0, count, width, padded)
+
+    for row in range(count * states):
+        copy(d_initial, (first * states + row) * hidden, d_states, row * padded, hidden)
+
+
+@inline
+def read(array: Array, at: int, pitch: int, count: int, blocks: Any) -> Any:
+    """One vector from each of several blocks that lie `pitch` apart."""
+    return load_tile(array, at, spaced(blocks, 0, len(blocks), pitch), (0,), count)
+
+
+@inline
+def write(array: Array, at: int, pitch: int, count: int, vectors: Any) -> None:
+    store_tile(array, at, spaced(vectors, 0, len(vectors), pitch), (0,), count, vectors)
+
+
+def _lengths(lengths: Array | None, sizes: Sizes) -> Array:
+    if lengths is None:
+        return np.full(sizes.batch, sizes.steps, np.int64)
+    return flat("lengths", lengths, (sizes.batch,), np.int64)

@@ -1,0 +1,118 @@
+"""Tiles: tuples of vectors that live in registers while a loop runs.
+
+A tile's shape comes from the lengths of tuples, which are part of their type. So the loops in
+this file run while the kernel is compiled, and leave only straight code behind.
+"""
+
+from typing import Any
+
+from numba import types
+
+from .llvm import INDEX, Emitter, VectorType, nothing, primitive, vector_of
+
+
+def _indices(like: Any, *_: Any) -> Any:
+    return types.UniTuple(types.intp, len(like))
+
+
+@primitive(_indices)
+def spaced(emit: Emitter, like: Any, first: Any, last: Any, step: Any) -> Any:
+    """(first·step, (first + 1)·step, …), as long as `like`. Beyond `last`, that one repeats.
+
+    A tile that hangs over an edge thus does the last row's work twice, and needs no special code.
+    """
+    counts = (emit.builder.add(first, INDEX(i)) for i in range(len(like)))
+    return [emit.builder.mul(emit.minimum(count, last), step) for count in counts]
+
+
+@primitive(_indices)
+def look_up(emit: Emitter, positions: Any, table: Any) -> Any:
+    """tuple(table[p] for p in positions)."""
+    entries = (emit.builder.load(emit.address(table, p, INDEX(1))) for p in positions)
+    return [emit.builder.sext(entry, INDEX) for entry in entries]
+
+
+@primitive(
+    lambda array, at, offsets, lanes: types.UniTuple(
+        VectorType(array.dtype, len(lanes)), len(offsets)
+    )
+)
+def load_narrow(emit: Emitter, array: Any, at: Any, offsets: Any, lanes: Any) -> Any:
+    """As `load_each`, with vectors as long as the tuple `lanes`."""
+    return [emit.load(array, (offset, at), len(lanes)) for offset in offsets]
+
+
+@primitive(lambda array, at, offsets: types.UniTuple(vector_of(array), len(offsets)))
+def load_each(emit: Emitter, array: Any, at: Any, offsets: Any) -> Any:
+    """The vector at array[at + offset], for each offset."""
+    return [emit.load(array, (offset, at), vector_of(array[0]).lanes) for offset in offsets]
+
+
+@primitive(nothing)
+def store_each(emit: Emitter, array: Any, at: Any, offsets: Any, vectors: Any) -> None:
+    for offset, vector in zip(offsets, vectors, strict=True):
+        emit.store(array, (offset, at), vector)
+
+
+@primitive(nothing)
+def add_each(emit: Emitter, array: Any, at: Any, offsets: Any, scale: Any, vectors: Any) -> None:
+    """array[at + offset] += scale · vector, for each offset and its vector."""
+    for offset, vector in zip(offsets, vectors, strict=True):
+        old = emit.load(array, (offset, at), vector.type.count)
+        scales = emit.splat(scale, vector.type.count)
+        emit.store(array, (offset, at), emit.call("fmuladd", vector.type, scales, vector, old))
+
+
+@primitive(lambda tile, *_: tile)
+def add_outer(emit: Emitter, tile: Any, array: Any, at: Any, rows: Any, vectors: Any) -> Any:
+    """tile[r, v] += array[at + rows[r]] · vectors[v].
+
+    R + V loads feed R·V multiply-adds. That ratio is what lets a processor reach its peak.
+    """
+    sums, updated = iter(tile), []
+    for row in rows:
+        scalar = emit.builder.load(emit.address(array, (row, at), INDEX(1)))
+        scalars = emit.splat(scalar, vectors[0].type.count)
+        updated += [emit.call("fmuladd", v.type, scalars, v, next(sums)) for v in vectors]
+    return updated
+
+
+@primitive(
+    lambda array, at, rows, columns, _: types.UniTuple(vector_of(array), len(rows) * len(columns))
+)
+def load_tile(emit: Emitter, array: Any, at: Any, rows: Any, columns: Any, width: Any) -> Any:
+    """The vector at array[at + row + column], for each pair. Nothing past `width` is read."""
+    lanes = vector_of(array[0]).lanes
+
+    def version(masked: bool) -> Any:
+        places = _places(emit, at, rows, columns, width if masked else None)
+        vectors = [emit.load(array, place, lanes, count) for place, count in places]
+        return emit.context.make_tuple(emit.builder, emit.signature.return_type, vectors)
+
+    return emit.whole_or_part(_fits(emit, columns, lanes, width), version)
+
+
+@primitive(nothing)
+def store_tile(
+    emit: Emitter, array: Any, at: Any, rows: Any, columns: Any, width: Any, tile: Any
+) -> Any:
+    def version(masked: bool) -> None:
+        places = _places(emit, at, rows, columns, width if masked else None)
+        for (place, count), vector in zip(places, tile, strict=True):
+            emit.store(array, place, vector, count)
+
+    return emit.whole_or_part(_fits(emit, columns, tile[0].type.count, width), version)
+
+
+def _places(emit: Emitter, at: Any, rows: Any, columns: Any, width: Any) -> list[tuple[Any, Any]]:
+    """Where each vector of a tile lies, and how many columns are left there."""
+    add, sub = emit.builder.add, emit.builder.sub
+    return [
+        ((add(at, row), column), None if width is None else sub(width, column))
+        for row in rows
+        for column in columns
+    ]
+
+
+def _fits(emit: Emitter, columns: Any, lanes: int, width: Any) -> Any:
+    return emit.builder.icmp_signed("<=", emit.builder.add(columns[-1], INDEX(lanes)), width)

@@ -1,0 +1,159 @@
+"""Vectors for Numba: a value that fills one SIMD register, with ordinary arithmetic.
+
+Left to itself, a compiler vectorises only the simplest loops. With these few primitives, which
+each emit one or two LLVM instructions, the kernels say what they mean in plain Python.
+
+Arrays are flat, and positions are not checked unless NUMBA_BOUNDSCHECK=1, which the tests set.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import lower_builtin
+
+from .llvm import INDEX, Emitter, VectorType, nothing, primitive, register, vector_of
+
+Vector: TypeAlias = Any  # in annotations; compiled code sees a VectorType
+
+# ---- Memory
+
+
+@primitive(lambda array: types.intp)
+def lanes(emit: Emitter, array: Any) -> Any:
+    """How many of this array's elements fill a vector."""
+    return INDEX(vector_of(array[0]).lanes)
+
+
+@primitive(lambda array, at: array.dtype)
+def item(emit: Emitter, array: Any, at: Any) -> Any:
+    """array[at], without the test for a negative index."""
+    return emit.builder.load(emit.address(array, at, INDEX(1)))
+
+
+@primitive(vector_of)
+def load(emit: Emitter, array: Any, at: Any, count: Any) -> Any:
+    """The vector at array[at]. If `count` is less than a vector, the other lanes are zero."""
+    width = vector_of(array[0]).lanes
+    whole = emit.builder.icmp_signed(">=", count, INDEX(width))
+    return emit.whole_or_part(
+        whole, lambda part: emit.load(array, at, width, count if part else None)
+    )
+
+
+@primitive(nothing)
+def store(emit: Emitter, array: Any, at: Any, count: Any, vector: Any) -> Any:
+    """Write a vector at array[at], but no more than `count` lanes of it."""
+    whole = emit.builder.icmp_signed(">=", count, INDEX(vector.type.count))
+    return emit.whole_or_part(
+        whole, lambda part: emit.store(array, at, vector, count if part else None)
+    )
+
+
+@primitive(nothing)
+def copy(
+    emit: Emitter, target: Any, target_at: Any, source: Any, source_at: Any, count: Any
+) -> None:
+    """Copy `count` elements between places that do not overlap."""
+    pointers = emit.address(target, target_at, count), emit.address(source, source_at, count)
+    cgutils.raw_memcpy(emit.builder, *pointers, count, target[0].dtype.bitwidth // 8)
+
+
+@primitive(nothing)
+def clear(emit: Emitter, array: Any, at: Any, count: Any) -> None:
+    """Set `count` elements to zero."""
+    size = emit.builder.mul(count, INDEX(array[0].dtype.bitwidth // 8))
+    cgutils.memset(emit.builder, emit.address(array, at, count), size, 0)
+
+
+# ---- Arithmetic
+
+
+@primitive(vector_of)
+def splat(emit: Emitter, like: Any, scalar: Any) -> Any:
+    """A vector of the array's dtype, with `scalar` in every lane."""
+    return emit.as_vector(scalar, emit.signature.args[1], emit.signature.return_type)
+
+
+def _chosen(mask: VectorType, *options: Any) -> VectorType:
+    vectors = [option for option in options if isinstance(option, VectorType)]
+    return vectors[0] if vectors else VectorType(types.int32, mask.lanes)
+
+
+@primitive(_chosen)
+def select(emit: Emitter, mask: Any, yes: Any, no: Any) -> Any:
+    """`yes` where the mask holds, `no` elsewhere. Two plain integers make a vector of int32."""
+    kinds, result = emit.signature.args, emit.signature.return_type
+    return emit.builder.select(
+        mask, emit.as_vector(yes, kinds[1], result), emit.as_vector(no, kinds[2], result)
+    )
+
+
+@primitive(lambda x: x)
+def sqrt(emit: Emitter, x: Any) -> Any:
+    return emit.call("sqrt", x.type, x)
+
+
+@primitive(lambda x: x)
+def magnitude(emit: Emitter, x: Any) -> Any:
+    return emit.call("fabs", x.type, x)
+
+
+@primitive(lambda x: x)
+def nearest_integer(emit: Emitter, x: Any) -> Any:
+    return emit.call("rint", x.type, x)
+
+
+@primitive(lambda n: n)
+def power_of_two(emit: Emitter, n: Any) -> Any:
+    """2ⁿ for whole n in the normal range, by writing n into a float's exponent bits."""
+    builder, vector = emit.builder, emit.signature.return_type
+    bits = vector.dtype.bitwidth
+    mantissa, bias = (23, 127) if bits == 32 else (52, 1023)
+    # Adding 2^mantissa leaves the whole number n + bias in the lowest bits.
+    shifted = builder.fadd(n, n.type([float(2**mantissa + bias)] * vector.lanes))
+    integers = ir.VectorType(ir.IntType(bits), vector.lanes)
+    exponent = builder.shl(builder.bitcast(shifted, integers), integers([mantissa] * vector.lanes))
+    return builder.bitcast(exponent, n.type)
+
+
+@primitive(lambda x: types.boolean)
+def is_single(emit: Emitter, x: Any) -> Any:
+    """Whether a vector holds float32. It is known when compiling, so a test on it is free."""
+    return cgutils.true_bit if emit.signature.args[0].dtype.bitwidth == 32 else cgutils.false_bit
+
+
+def _define_operator(function: Any, emit: Callable[..., Any], gives_mask: bool = False) -> None:
+    def typer(*kinds: Any) -> Any:
+        vector = next((kind for kind in kinds if isinstance(kind, VectorType)), None)
+        if vector is None:
+            return None
+        return (VectorType(types.boolean, vector.lanes) if gives_mask else vector)(*kinds)
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        emitter = Emitter(context, builder, signature)
+        vector = next(kind for kind in signature.args if isinstance(kind, VectorType))
+        pairs = zip(values, signature.args, strict=True)
+        return emit(builder, *(emitter.as_vector(value, kind, vector) for value, kind in pairs))
+
+    register(function, typer, lower, VectorType, VectorType)
+    lower_builtin(function, VectorType, types.Number)(lower)
+    lower_builtin(function, types.Number, VectorType)(lower)
+
+
+def _arithmetic(instruction: str) -> Callable[..., Any]:
+    # "contract" lets a·b + c become one instruction. Nothing else is relaxed, so NaN behaves.
+    return lambda builder, a, b: getattr(builder, instruction)(a, b, flags=["contract"])
+
+
+for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
+    _define_operator(getattr(operator, _name), _arithmetic(_instruction))
+    _define_operator(getattr(operator, f"i{_name}"), _arithmetic(_instruction))
+_define_operator(operator.or_, lambda builder, a, b: builder.or_(a, b))
+_define_operator(operator.lt, lambda builder, a, b: builder.fcmp_ordered("<", a, b), True)
+_define_operator(operator.le, lambda builder, a, b: builder.fcmp_ordered("<=", a, b), True)
+_define_operator(operator.gt, lambda builder, a, b: builder.fcmp_ordered(">", a, b), True)
+_define_operator(operator.ne, lambda builder, a, b: builder.fcmp_unordered("!=", a, b), True)
