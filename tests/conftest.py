@@ -5,6 +5,8 @@ from hypothesis import HealthCheck, settings
 
 import tinylip as tl
 
+pytest_plugins = ["tests.lipreading.trained"]
+
 settings.register_profile(
     "quick", derandomize=True, deadline=None, max_examples=40, suppress_health_check=HealthCheck
 )

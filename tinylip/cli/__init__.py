@@ -5,7 +5,12 @@ from collections.abc import Sequence
 
 import typer
 
+from tinylip.cli.demo import demo
+from tinylip.cli.evaluate import evaluate
+from tinylip.cli.info import info
+from tinylip.cli.predict import predict
 from tinylip.cli.prepare import prepare
+from tinylip.cli.train import train
 from tinylip.errors import InputError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -16,7 +21,12 @@ def tinylip() -> None:
     """A small, fast deep learning engine that reads lips."""
 
 
+app.command()(demo)
 app.command()(prepare)
+app.command()(train)
+app.command()(evaluate)
+app.command()(predict)
+app.command()(info)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

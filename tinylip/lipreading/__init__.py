@@ -1,17 +1,31 @@
-"""Lip reading: video, mouth finding, data sets and models."""
+"""Lip reading: video, mouth finding, data sets, models, and training and using them."""
 
 from tinylip.lipreading.data import Dataset, Split, load_data, open_data, prepare, split_data
+from tinylip.lipreading.models import MODELS, build_model
+from tinylip.lipreading.reading import evaluate, predict
+from tinylip.lipreading.recipe import Job, Recipe
+from tinylip.lipreading.runs import Run, load_run
+from tinylip.lipreading.training import train
 from tinylip.lipreading.video import Mouth, Preprocessing, find_mouth, find_word
 
 __all__ = [
+    "MODELS",
     "Dataset",
+    "Job",
     "Mouth",
     "Preprocessing",
+    "Recipe",
+    "Run",
     "Split",
+    "build_model",
+    "evaluate",
     "find_mouth",
     "find_word",
     "load_data",
+    "load_run",
     "open_data",
+    "predict",
     "prepare",
     "split_data",
+    "train",
 ]

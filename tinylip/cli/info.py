@@ -1,0 +1,84 @@
+"""`tinylip info`."""
+
+import os
+import platform
+from importlib import metadata
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tinylip.cli.output import print_table, printable
+from tinylip.errors import listing
+
+PACKAGES = "tinylip", "numpy", "numba", "opencv-python-headless", "mpi4py", "onnx"
+
+
+def info(
+    path: Annotated[
+        Path | None, typer.Argument(help="Describe this run or prepared data instead.")
+    ] = None,
+) -> None:
+    """Show the versions, the devices and the models; or what a run or prepared data holds."""
+    from tinylip import lipreading
+    from tinylip.lipreading.data import is_prepared
+    from tinylip.lipreading.models import DEFAULT_MODEL
+
+    if path is None:
+        _print_facts(_machine())
+        typer.echo()
+        models = [
+            [name, about + ("; the default" if name == DEFAULT_MODEL else "")]
+            for name, (_, about) in lipreading.MODELS.items()
+        ]
+        print_table([["model", "what it is"], *models])
+    elif is_prepared(path):
+        typer.echo(lipreading.open_data(path).summary())
+    else:
+        _print_facts(_run(path))
+
+
+def _print_facts(facts: dict[str, str]) -> None:
+    width = max(map(len, facts))
+    for name, value in facts.items():
+        typer.echo(f"{name:{width}}  {printable(value)}")
+
+
+def _machine() -> dict[str, str]:
+    import numpy as np
+
+    from tinylip.lipreading.data import cache_folder
+    from tinylip_kernels.backends import to_device
+
+    facts = {"python": f"{platform.python_version()} on {platform.system()} {platform.machine()}"}
+    for package in PACKAGES:
+        try:
+            facts[package] = metadata.version(package)
+        except metadata.PackageNotFoundError:
+            facts[package] = "not installed"
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    facts["cpu"] = f"{cores} cores"
+    try:
+        to_device(np.zeros(1), "cuda")
+        facts["cuda"] = "available"
+    except RuntimeError as error:
+        facts["cuda"] = " ".join(str(error).split())
+    return facts | {"data cache": str(cache_folder())}
+
+
+def _run(path: Path) -> dict[str, str]:
+    from tinylip.lipreading import load_run
+
+    run = load_run(path)
+    sides = (f"{len(run.split[side]):,} {side}" for side in ("train", "validation", "test"))
+    seconds = sum(row["seconds"] for row in run.history)
+    return {
+        "model": f"{run.recipe.name}, {sum(x.size for x in run.model.parameters()):,} parameters",
+        "input": "{} frames of {}x{}".format(*run.clip_shape),
+        "video": f"crop {run.preprocessing.crop}, {run.preprocessing.fps:g} frames a second",
+        "labels": f"{len(run.labels):,}: {listing(run.labels, 60)}",
+        "data": str(run.origin["source"]),
+        "split": f"{run.origin['split']}: {', '.join(sides)}",
+        "options": ", ".join(f"{name} {value}" for name, value in run.options.items()),
+        "training": f"{len(run.history):,} epochs in {seconds:.0f} s",
+    }

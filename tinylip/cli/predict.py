@@ -1,0 +1,73 @@
+"""`tinylip predict`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tinylip.cli import output
+from tinylip.cli.output import DeviceOption, JsonOption, ReplaceOption, RunArgument, printable
+from tinylip.cli.prepare import BoxOption, CropOption, data_options
+from tinylip.errors import InputError
+
+PICTURE_FORMS = ("png", "jpg", "jpeg", "pdf", "svg")
+
+
+def predict(
+    run: RunArgument,
+    videos: Annotated[list[str], typer.Argument(help="Video files, or folders of frames.")],
+    as_json: JsonOption = False,
+    top: Annotated[int, typer.Option(min=1, help="How many readings to show.")] = 3,
+    start: Annotated[float | None, typer.Option(help="Read from this second on.")] = None,
+    end: Annotated[float | None, typer.Option(help="Read up to this second.")] = None,
+    picture: Annotated[
+        Path | None, typer.Option(metavar="FILE.png", help="Save a picture of what the model saw.")
+    ] = None,
+    overwrite: ReplaceOption = False,
+    crop: CropOption = None,
+    box: BoxOption = None,
+    device: DeviceOption = "cpu",
+) -> None:
+    """Read the lips in each video. They are cropped as the run's were, unless --crop is given."""
+    from dataclasses import replace
+
+    from tinylip import lipreading
+    from tinylip.lipreading.pictures import MOST_VIDEOS, prediction_picture
+
+    form = picture.suffix[1:].lower() if picture else ""
+    if picture:
+        output.check_new(picture, overwrite)
+        if form not in PICTURE_FORMS:
+            raise InputError(f"the picture's name must end in one of {', '.join(PICTURE_FORMS)}")
+        if len(videos) > MOST_VIDEOS:
+            raise InputError(f"a picture holds up to {MOST_VIDEOS} videos, not {len(videos):,}")
+    model = lipreading.load_run(run, device)
+    if crop or box:
+        pixels = data_options(crop, box, None, None)["box"]
+        settings = model.preprocessing
+        model.preprocessing = replace(settings, crop=crop or "fixed", box=pixels, box_frame=None)
+
+    pictured, rows = [], []
+    for video in videos:
+        try:
+            result = lipreading.predict(model, video, start=start, end=end, top=top)
+        except InputError as error:  # one bad file does not stop the rest
+            print(f"Error: {printable(error)}", file=sys.stderr)
+            rows.append({"file": video, "label": None, "probability": None, "error": str(error)})
+            continue
+        rows.append(result.to_dict())
+        pictured += [result] if picture else []
+        if not as_json:
+            best, *others = (f"{label} {chance:.1%}" for label, chance in result.ranking)
+            typer.echo(
+                printable(f"{video}: {best}" + (f" (or {', '.join(others)})" if others else ""))
+            )
+        output.warn(f"{video}: {note}" for note in result.notes)
+    if as_json:
+        typer.echo(json.dumps(rows, indent=2))
+    if picture and pictured:
+        output.save(picture, prediction_picture(pictured, form))
+    if any("error" in row for row in rows):
+        raise typer.Exit(1)

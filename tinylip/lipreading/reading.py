@@ -1,0 +1,101 @@
+"""Using a trained run: `evaluate` and `predict`."""
+
+import os
+from math import inf
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tinylip.errors import InputError
+from tinylip.lipreading.data import Dataset, is_prepared, load_data
+from tinylip.lipreading.data.cache import OF_THE_SOURCE
+from tinylip.lipreading.runs import Run, load_run
+from tinylip.lipreading.tasks import Evaluation, Prediction
+from tinylip_kernels import Array
+
+
+def evaluate(
+    run: Run | str | os.PathLike[str],
+    data: Dataset | str | os.PathLike[str] | None = None,
+    *,
+    test_only: bool = False,
+    device: str | None = None,
+    progress: bool = False,
+    **options: Any,
+) -> Evaluation:
+    """Score a run on its own test clips, or on every clip of `data`.
+
+    Args:
+        data: prepared data, or videos, which are cropped just as the run's were.
+        test_only: score only the run's own test clips among `data`, which may have moved.
+        options: for the run's task, such as how to decode a sentence.
+    """
+    run = load_run(run, device)
+    if data is None:
+        data, test_only = _own_data(run, progress), True
+    elif not isinstance(data, Dataset):
+        data = load_data(data, run.preprocessing, progress=progress)
+    data = run.recipe.task.view(data)
+    indices, notes = _test_clips(run, data) if test_only else (np.arange(len(data)), [])
+    result = run.recipe.task.evaluate(run, data, indices, **options)
+
+    seen = np.concatenate([run.split[side] for side in ("train", "validation", "inherited")])
+    result.overlap = int(np.isin(data.fingerprints[result.indices], seen).sum())
+    if result.overlap:
+        notes.append(
+            f"The model was trained or validated on {result.overlap:,} of these "
+            f"{result.clips:,} clips, so the score flatters it. --test-only leaves them out."
+        )
+    result.notes = (*notes, *result.notes)
+    return result
+
+
+def _own_data(run: Run, progress: bool) -> Dataset:
+    prepared, source = Path(run.origin["path"]), Path(run.origin["source"])
+    if is_prepared(prepared):
+        return load_data(prepared, run.preprocessing)
+    if not source.exists():
+        raise InputError(
+            f"the run's data is no longer at {source}. "
+            "Say where it is now: tinylip evaluate RUN DATA --test-only"
+        )
+    subset = {name: run.options.get(name) for name in ("words", "speakers")}
+    filmed = {name: getattr(run.preprocessing, name) for name in OF_THE_SOURCE}
+    return load_data(source, run.preprocessing, progress=progress, **subset, **filmed)
+
+
+def _test_clips(run: Run, data: Dataset) -> tuple[Array, list[str]]:
+    wanted = run.split["test"]
+    missing = int((~np.isin(wanted, data.fingerprints)).sum())
+    if missing == len(wanted):
+        raise InputError(f"none of the run's test clips is in {data.source}")
+    note = f"{missing:,} of the run's {len(wanted):,} test clips are no longer in the data."
+    return data.find(wanted), [note] if missing else []
+
+
+def predict(
+    run: Run | str | os.PathLike[str],
+    video: str | os.PathLike[str],
+    *,
+    start: float | None = None,
+    end: float | None = None,
+    top: int = 5,
+    device: str | None = None,
+    **options: Any,
+) -> Prediction:
+    """Read a video, or a folder of frames, with exactly the run's own preprocessing.
+
+    Args:
+        start, end: read only this part, in seconds. Without them, a word is found between the
+            still frames before and after it.
+        top: how many of the likeliest readings to keep.
+        options: for the run's task, such as how to decode a sentence.
+    """
+    span = None if start is None and end is None else (start or 0.0, inf if end is None else end)
+    if span and not 0 <= span[0] < span[1]:
+        raise InputError(f"--start must be from 0 to below --end, not {span[0]:g} and {span[1]:g}")
+    if top < 1:
+        raise InputError(f"--top must be at least 1, not {top}")
+    run = load_run(run, device)
+    return run.recipe.task.read(run, video, span, top, **options)

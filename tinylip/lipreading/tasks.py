@@ -1,0 +1,140 @@
+"""What a model's outputs mean: a word, or a sentence. Each kind is a `Task`."""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from tinylip.lipreading.data import Dataset
+from tinylip.lipreading.video import Mouth
+from tinylip.training.examples import Batch
+from tinylip_kernels import Array
+
+if TYPE_CHECKING:
+    from tinylip.lipreading.runs import Run
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """What was read from one video.
+
+    Attributes:
+        ranking: the likeliest readings with their probabilities, best first.
+        mouth: the crops that the model was given.
+        notes: reasons to doubt the reading.
+    """
+
+    file: str
+    ranking: tuple[tuple[str, float], ...]
+    mouth: Mouth = field(repr=False)
+    notes: tuple[str, ...] = ()
+
+    @property
+    def label(self) -> str:
+        return self.ranking[0][0]
+
+    @property
+    def probability(self) -> float:
+        return self.ranking[0][1]
+
+    @property
+    def seconds(self) -> tuple[float, float]:
+        """The start and end of the part of the video that was read."""
+        mouth = self.mouth
+        return mouth.first / mouth.fps, (mouth.first + len(mouth.clip)) / mouth.fps
+
+    def to_dict(self) -> dict[str, Any]:
+        ranking = [{"label": label, "probability": p} for label, p in self.ranking]
+        more = {"top": ranking, "seconds": list(self.seconds), "warnings": list(self.notes)}
+        return {"file": self.file, **ranking[0], **more}
+
+
+@dataclass(frozen=True)
+class Mistake:
+    """A clip that was misread: its index in the data, and how sure the model was."""
+
+    index: int
+    said: str
+    read: str
+    probability: float
+
+
+@dataclass(eq=False, kw_only=True)
+class Evaluation(ABC):
+    """A model's results on some clips.
+
+    Attributes:
+        indices: the clips of `data` that were scored.
+        overlap: how many of them the model was trained or validated on.
+        notes: what makes the figures less than they seem.
+    """
+
+    data: Dataset = field(repr=False)
+    indices: Array = field(repr=False)
+    overlap: int = 0
+    notes: tuple[str, ...] = ()
+
+    @property
+    def clips(self) -> int:
+        return len(self.indices)
+
+    def to_dict(self) -> dict[str, Any]:
+        common = {"clips": self.clips, "overlap": self.overlap, "warnings": list(self.notes)}
+        return self.figures() | common
+
+    @abstractmethod
+    def figures(self) -> dict[str, Any]:
+        """The results, as JSON can hold them."""
+
+    @abstractmethod
+    def headline(self) -> str:
+        """The main result, on one line."""
+
+    @abstractmethod
+    def mistakes(self, most: int) -> list[Mistake]:
+        """The worst mistakes first."""
+
+    def tables(self) -> dict[str, list[list[str]]]:
+        """Details for people to read, by title. A table's first row names its columns."""
+        return {}
+
+    def pictures(self) -> dict[str, bytes]:
+        """PNG files, by name."""
+        return {}
+
+
+class Task(ABC):
+    """Joins a data set's labels to a model's outputs, in both directions."""
+
+    def view(self, data: Dataset) -> Dataset:
+        """The clips that this task reads."""
+        return data
+
+    @abstractmethod
+    def vocabulary(self, data: Dataset) -> tuple[str, ...]:
+        """One label for each of the model's outputs."""
+
+    @abstractmethod
+    def targets(self, data: Dataset, labels: tuple[str, ...]) -> Batch:
+        """What the loss needs besides the logits, with one row for each clip of `data`."""
+
+    def calibrate(self, run: Run, data: Dataset, indices: Array) -> float:
+        """The temperature by which logits are divided, chosen on these validation clips."""
+        return 1.0
+
+    @abstractmethod
+    def evaluate(self, run: Run, data: Dataset, indices: Array, **options: Any) -> Evaluation:
+        """Score these clips."""
+
+    @abstractmethod
+    def read(
+        self,
+        run: Run,
+        video: str | os.PathLike[str],
+        span: tuple[float, float] | None,
+        top: int,
+        **options: Any,
+    ) -> Prediction:
+        """Read a video, or the `span` of it in seconds, and keep the `top` likeliest readings."""

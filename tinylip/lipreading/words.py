@@ -1,0 +1,204 @@
+"""Reading one word from each clip."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tinylip.errors import InputError, listing
+from tinylip.lipreading.data import Dataset
+from tinylip.lipreading.data.dataset import count
+from tinylip.lipreading.tasks import Evaluation, Mistake, Prediction, Task
+from tinylip.lipreading.video import find_mouth, find_word
+from tinylip.training import metrics, plots
+from tinylip.training.examples import Batch
+from tinylip_kernels import Array
+
+if TYPE_CHECKING:
+    from tinylip.lipreading.runs import Run
+
+CALIBRATION_CLIPS = 5000  # are plenty for one number
+
+
+class Words(Task):
+    def vocabulary(self, data: Dataset) -> tuple[str, ...]:
+        return data.labels
+
+    def targets(self, data: Dataset, labels: tuple[str, ...]) -> Batch:
+        return (data.targets_in(labels),)
+
+    def calibrate(self, run: Run, data: Dataset, indices: Array) -> float:
+        indices = indices[:: -(-len(indices) // CALIBRATION_CLIPS)]
+        logits = np.concatenate(list(run.logits_of(data, indices)), dtype=np.float64)
+        return metrics.fit_temperature(logits, data.targets_in(run.labels)[indices])
+
+    def evaluate(self, run: Run, data: Dataset, indices: Array, **options: Any) -> WordEvaluation:
+        _refuse(options)
+        targets = data.targets_in(run.labels)[indices]
+        known, notes = targets >= 0, []
+        strange = listing(data.labels[n] for n in np.unique(data.targets[indices[~known]]))
+        if not known.any():
+            raise InputError(
+                f"the model knows none of these words ({strange}). It knows {listing(run.labels)}"
+            )
+        if strange:
+            left_out = count((~known).sum(), "clip")
+            notes.append(f"Left out {left_out} of words that the model does not know: {strange}.")
+        predicted, confidence = [], []
+        for logits in run.logits_of(data, indices[known]):
+            predicted.append(logits.argmax(-1))
+            confidence.append(np.exp(metrics.log_probabilities(logits, run.temperature).max(-1)))
+        results = targets[known], np.concatenate(predicted), np.concatenate(confidence)
+        return WordEvaluation(
+            run.labels, *results, data=data, indices=indices[known], notes=tuple(notes)
+        )
+
+    def read(
+        self,
+        run: Run,
+        video: str | os.PathLike[str],
+        span: tuple[float, float] | None,
+        top: int,
+        **options: Any,
+    ) -> Prediction:
+        _refuse(options)
+        if span:
+            mouth = find_mouth(video, run.preprocessing)
+            try:
+                mouth = mouth.between(*span)
+            except InputError as error:
+                raise InputError(f"{video}: {error}") from None
+        else:
+            mouth = find_word(video, run.preprocessing)
+        (logits,) = run.logits([mouth.clip]).astype(np.float64)
+        chances = np.exp(metrics.log_probabilities(logits, run.temperature))
+        best = np.argsort(-chances, kind="stable")[:top]
+        notes = []
+        if len(mouth.clip) > 2 * run.longest_clip:
+            notes.append(
+                f"This lasts {len(mouth.clip) / mouth.fps:.1f} s, but the model reads single words "
+                f"of up to {run.longest_clip / mouth.fps:.1f} s. Pick one with --start and --end."
+            )
+        ranking = tuple((run.labels[n], float(chances[n])) for n in best)
+        return Prediction(os.fspath(video), ranking, mouth, tuple(notes))
+
+
+def _refuse(options: dict[str, Any]) -> None:
+    if options:
+        raise InputError(f"a model that reads single words has no use for {listing(options)}")
+
+
+@dataclass(eq=False)
+class WordEvaluation(Evaluation):
+    """`targets` and `predicted` are places in `labels`; `confidence` is a probability."""
+
+    labels: tuple[str, ...] = field(repr=False)
+    targets: Array = field(repr=False)
+    predicted: Array = field(repr=False)
+    confidence: Array = field(repr=False)
+
+    @property
+    def right(self) -> Array:
+        return np.asarray(self.predicted == self.targets)
+
+    @property
+    def accuracy(self) -> float:
+        return float(self.right.mean())
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """The accuracy's 95% interval."""
+        return metrics.wilson_interval(int(self.right.sum()), self.clips)
+
+    @property
+    def chance(self) -> float:
+        """The accuracy of guessing at random."""
+        return 1 / len(self.labels)
+
+    @property
+    def majority(self) -> float:
+        """The accuracy of always guessing the commonest word among these clips."""
+        return float(np.bincount(self.targets).max() / self.clips)
+
+    @property
+    def confusion(self) -> Array:
+        return metrics.confusion_matrix(self.targets, self.predicted, len(self.labels))
+
+    @property
+    def words(self) -> dict[str, dict[str, Any]]:
+        """The clips, accuracy and interval of each word, and what it is most often taken for."""
+        words, wrong = self._grouped(self.targets, self.labels), ~self.right
+        pairs = Counter(zip(self.targets[wrong], self.predicted[wrong], strict=True))
+        for (said, read), _ in reversed(pairs.most_common()):
+            words[self.labels[said]]["taken_for"] = self.labels[read]
+        return words
+
+    @property
+    def speakers(self) -> dict[str, dict[str, Any]]:
+        """The same for each speaker who has a name."""
+        speakers = self._grouped(self.data.speaker_ids[self.indices], self.data.speakers)
+        return {name: figures for name, figures in speakers.items() if name}
+
+    def _grouped(self, groups: Array, names: tuple[str, ...]) -> dict[str, dict[str, Any]]:
+        counts = zip(np.bincount(groups).tolist(), np.bincount(groups, self.right), strict=True)
+        return {
+            name: {
+                "clips": clips,
+                "accuracy": int(right) / clips,
+                "interval": list(metrics.wilson_interval(int(right), clips)),
+            }
+            for name, (clips, right) in zip(names, counts, strict=False)
+            if clips
+        }
+
+    def figures(self) -> dict[str, Any]:
+        return {
+            "accuracy": self.accuracy,
+            "interval": list(self.interval),
+            "chance": self.chance,
+            "majority": self.majority,
+            "calibration_error": metrics.calibration_error(self.confidence, self.right),
+            "words": self.words,
+            "speakers": self.speakers,
+        }
+
+    def headline(self) -> str:
+        low, high = self.interval
+        common = f", and always the commonest word {self.majority:.1%}"
+        return (
+            f"Accuracy {self.accuracy:.1%} on {count(self.clips, 'clip')} (95% interval {low:.1%} "
+            f"to {high:.1%}). Chance is {self.chance:.1%}"
+            f"{common if self.majority > 1.1 * self.chance else ''}."
+        )
+
+    def tables(self) -> dict[str, list[list[str]]]:
+        def row(name: str, figures: dict[str, Any]) -> list[str]:
+            interval = "{:.0%} to {:.0%}".format(*figures["interval"])
+            return [name, f"{figures['clips']:,}", f"{figures['accuracy']:.1%}", interval]
+
+        columns = ["clips", "accuracy", "95% interval"]
+        words = [[*row(name, each), each.get("taken_for", "")] for name, each in self.words.items()]
+        tables = {"Words": [["word", *columns, "most often taken for"], *words]}
+        if speakers := [row(*each) for each in self.speakers.items()]:
+            tables["Speakers"] = [["speaker", *columns], *speakers]
+        return tables
+
+    def pictures(self) -> dict[str, bytes]:
+        title = f"{self.accuracy:.1%} of {count(self.clips, 'clip')}"
+        return {"confusion.png": plots.confusion(self.confusion, self.labels, title)}
+
+    def mistakes(self, most: int) -> list[Mistake]:
+        wrong = np.flatnonzero(~self.right)
+        return [
+            Mistake(
+                int(self.indices[n]),
+                self.labels[self.targets[n]],
+                self.labels[self.predicted[n]],
+                float(self.confidence[n]),
+            )
+            for n in wrong[np.argsort(-self.confidence[wrong], kind="stable")[:most]]
+        ]

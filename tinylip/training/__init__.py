@@ -1,0 +1,1 @@
+"""Training any model: the loop, its checkpoints, MPI, metrics, plots and export."""
