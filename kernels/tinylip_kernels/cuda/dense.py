@@ -1,0 +1,43 @@
+"""The matrix product and column sums. cuBLAS would not do: CuPy cannot record it in a graph."""
+
+from math import prod
+
+from tinylip_kernels import Array
+from tinylip_kernels.geometry import expect
+
+from .device import empty
+from .launch import kernel
+from .tiles import TILE_THREADS, column_grid, tiling
+
+
+def matmul(a: Array, b: Array, bias: Array | None = None) -> Array:
+    (rows, steps), columns = a.shape, b.shape[-1]
+    expect("the right matrix", b, (steps, columns), a.dtype)
+    if bias is not None:
+        expect("the bias", bias, (columns,), a.dtype)
+    tile = tiling(rows, columns, steps)
+    parts = empty((tile.parts, rows, columns), a.dtype)
+    launch = kernel("dense.cu", "matmul", a.dtype, TILE_COLUMNS=tile.columns)
+    operands = (*_as_stored(a), *_as_stored(b), bias)
+    launch((tile.tiles, tile.parts), TILE_THREADS, *operands, parts, rows, columns, steps)
+    return add_parts(parts)
+
+
+def column_sums(x: Array) -> Array:
+    rows, columns = x.shape
+    blocks, threads = column_grid(rows, columns)
+    parts = empty((blocks[1], columns), x.dtype)
+    kernel("sums.cu", "column_sums", x.dtype)(blocks, threads, x, parts, rows, columns)
+    return add_parts(parts)
+
+
+def add_parts(parts: Array) -> Array:
+    """Finish a sum that was cut into parts, which lie along the first axis."""
+    count, *shape = parts.shape
+    total = parts if count == 1 else column_sums(parts.reshape(count, prod(shape)))
+    return total.reshape(shape)
+
+
+def _as_stored(matrix: Array) -> tuple[Array, bool]:
+    """A transposed view is read where it lies, with no copy."""
+    return (matrix.T, True) if matrix.flags.f_contiguous else (matrix, False)

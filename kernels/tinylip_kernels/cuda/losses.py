@@ -1,0 +1,41 @@
+"""Softmax cross-entropy and CTC."""
+
+import numpy as np
+
+from tinylip_kernels import Array
+from tinylip_kernels.geometry import expect
+
+from .device import empty
+from .launch import THREADS, ceil_div, kernel
+
+_WARP = 32
+_WARPS = 4  # samples in a block of cross-entropy
+
+
+def cross_entropy(logits: Array, labels: Array, smoothing: float) -> tuple[Array, Array]:
+    samples, classes = logits.shape
+    expect("the labels", labels, (samples,), np.int64)
+    losses, gradient = empty((samples,), logits.dtype), empty(logits.shape, logits.dtype)
+    launch = kernel("losses.cu", "cross_entropy", logits.dtype)
+    target = (1 - smoothing, smoothing / classes)
+    blocks, threads = (ceil_div(samples, _WARPS),), (_WARP, _WARPS)
+    launch(blocks, threads, logits, labels, losses, gradient, *target, samples, classes)
+    return losses, gradient
+
+
+def ctc(
+    logits: Array, targets: Array, input_lengths: Array, target_lengths: Array, blank: int
+) -> tuple[Array, Array]:
+    (samples, frames, classes), letters = logits.shape, targets.shape[-1]
+    expect("the targets", targets, (samples, letters), np.int64)
+    expect("the input lengths", input_lengths, (samples,), np.int64)
+    expect("the target lengths", target_lengths, (samples,), np.int64)
+    if not 0 <= blank < classes:
+        raise ValueError(f"the blank must be between 0 and {classes - 1}, not {blank}")
+    losses, gradient = empty((samples,), logits.dtype), empty(logits.shape, logits.dtype)
+    lattice = (samples, frames, 2 * letters + 1)
+    scratch = [empty(shape, np.float64) for shape in (logits.shape, lattice, lattice)]
+    arrays = (logits, targets, input_lengths, target_lengths, losses, gradient, *scratch)
+    launch = kernel("losses.cu", "ctc", logits.dtype)
+    launch((samples,), (THREADS,), *arrays, blank, frames, letters, classes)
+    return losses, gradient
