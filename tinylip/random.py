@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tinylip_kernels import Array
-from tinylip_kernels.backends import to_device
+from tinylip_kernels.backends import device_of, to_device
 
 _KEY_STEP = np.uint32(0x9E3779B9)  # odd, so a key takes 2³² steps to come round again
 
@@ -24,8 +24,7 @@ def manual_seed(seed: int) -> None:
 
 def next_key(device: str) -> Array:
     """Two fresh uint32 on `device`."""
-    if device not in _keys:
-        _keys[device] = to_device(_keys["cpu"], device)
+    _keys[device] = to_device(_keys.get(device, _keys["cpu"]), device)
     _keys[device] += _KEY_STEP
     return _keys[device].copy()
 
@@ -38,6 +37,8 @@ def get_state() -> dict[str, Any]:
 
 def set_state(state: dict[str, Any]) -> None:
     generator.bit_generator.state = state["generator"]
+    for device in state["keys"]:  # a GPU's key waits on the host until it is first used
+        _keys.setdefault(device, np.zeros(2, np.uint32))
     for device, key in _keys.items():
         saved = state["keys"].get(device, state["keys"]["cpu"])
-        key[...] = to_device(np.array(saved, np.uint32), device)
+        key[...] = to_device(np.array(saved, np.uint32), device_of(key))

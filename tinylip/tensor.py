@@ -28,7 +28,7 @@ from tinylip.autograd import (
     recording,
 )
 from tinylip_kernels import Array
-from tinylip_kernels.backends import device_of, kernels_for, to_device
+from tinylip_kernels.backends import device_of, is_readable, kernels_for, to_device
 
 Operand: TypeAlias = Union["Tensor", ArrayLike]
 Axes: TypeAlias = int | Sequence[int] | None
@@ -274,6 +274,8 @@ class Tensor:
     def __getitem__(self, index: Any) -> Tensor:
         parts = index if isinstance(index, tuple) else (index,)
         index = tuple(_index_part(part, self.device) for part in parts)
+        if self.device == "cuda":
+            _check_bounds(self.data, index)
 
         def backward(grad: Tensor, *_: object) -> Grads:
             return (scatter(grad, index, self.shape),)
@@ -487,7 +489,8 @@ def _conformed(value: Operand, like: Tensor, dtype: np.dtype[Any]) -> Tensor:
     if isinstance(value, Tensor):
         return value if value.dtype == dtype else value.astype(dtype)
     if isinstance(value, int | float | np.floating | np.integer):
-        return Tensor.wrap(np.full_like(like.data, value, dtype, shape=()))
+        # CuPy would take shape=() to mean the shape of `like`.
+        return Tensor.wrap(np.full_like(like.data, value, dtype, "C", shape=1).reshape(()))
     return Tensor.wrap(to_device(_copy_in(value, dtype), like.device))
 
 
@@ -520,6 +523,13 @@ def _index_part(part: Any, device: str) -> Any:
         return part
     empty_list = isinstance(part, list) and not part
     return to_device(_copy_in(part, np.int64 if empty_list else None), device)
+
+
+def _check_bounds(array: Array, index: tuple[Any, ...]) -> None:
+    """CuPy wraps an index array around. So NumPy tries it first, on elements of zero bytes."""
+    if not all(isinstance(part, _PLAIN_INDEX) for part in index) and is_readable(array):
+        on_host = (x if isinstance(x, _PLAIN_INDEX) else to_device(x, "cpu") for x in index)
+        np.empty(array.shape, dtype=[])[tuple(on_host)]
 
 
 def _reduced(shape: tuple[int, ...], axis: Axes) -> tuple[tuple[int, ...], tuple[int, ...]]:

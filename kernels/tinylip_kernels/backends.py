@@ -48,6 +48,11 @@ def device_of(array: Array) -> str:
     return "cpu" if isinstance(array, np.ndarray) else "cuda"
 
 
+def is_readable(array: Array) -> bool:
+    """False while a CUDA graph is being recorded: nothing runs then, so there are no values."""
+    return isinstance(array, np.ndarray) or not load("cuda").is_recording()
+
+
 def to_device(array: Array, device: str) -> Array:
     """`array` itself if it is on `device` already, otherwise a copy there."""
     if device not in DEVICES:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from tinylip_kernels import Array
+from tinylip_kernels.backends import is_readable
 
 Shape: TypeAlias = tuple[int, ...]
 PerAxis: TypeAlias = int | tuple[int, ...]
@@ -148,7 +149,7 @@ def expect(name: str, array: Array, shape: Shape, dtype: Any) -> None:
 
 def expect_range(name: str, values: Array, low: int, high: int) -> None:
     """Check that every integer in `values` lies in low..high, both included."""
-    if values.size and (values.min() < low or values.max() > high):
+    if values.size and is_readable(values) and (values.min() < low or values.max() > high):
         wrong = sorted(set(values[(values < low) | (values > high)].tolist()))
         raise ValueError(f"{name} must be between {low} and {high}, but include {wrong[:8]}")
 

@@ -33,7 +33,7 @@ def ctc_loss(
         raise ValueError(f"the blank must be between 0 and {classes - 1}, not {blank}")
     frames = integers("input lengths", input_lengths, (batch,), 1, steps, like=logits)
     letters = integers("target lengths", target_lengths, (batch,), 0, longest, like=logits)
-    used = np.ones_like(letters, shape=longest).cumsum() <= letters[:, None]
+    used = np.ones_like(letters, shape=(longest,)).cumsum() <= letters[:, None]
     labels = np.where(used, targets.data, blank)
     labels = integers("targets", labels, (batch, longest), 0, classes - 1, like=logits)
     _check_spellable(labels, used, frames, blank)

@@ -98,7 +98,7 @@ def recur(
     if lengths is not None:
         ends = integers("lengths", lengths, (batch,), 0, steps, like=x)
         # Padding has a zero gradient, but a NaN in it would still reach W_ih, as 0 · NaN.
-        times = np.ones_like(ends, shape=steps).cumsum()
+        times = np.ones_like(ends, shape=(steps,)).cumsum()
         x = where((times <= ends[:, None])[..., None], x, 0)
     initial = _initial_state(state, (batch, STATES[cell], hidden), like=x)
     return _time_loop(cell, ends, bool(reverse), dense(x, w_ih, b), w_hh, initial, *extra)
