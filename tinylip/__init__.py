@@ -6,10 +6,12 @@ from tinylip.ops.custom import custom_op
 from tinylip.random import manual_seed
 from tinylip.study import gradcheck
 from tinylip.tensor import Tensor, grad
+from tinylip.training.capture import capture
 from tinylip_kernels.backends import get_num_threads, set_num_threads, use_backend
 
 __all__ = [
     "Tensor",
+    "capture",
     "custom_op",
     "get_num_threads",
     "grad",
