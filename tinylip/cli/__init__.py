@@ -1,5 +1,6 @@
 """The `tinylip` command. Each subcommand is a module that imports what is heavy when it runs."""
 
+import io
 import sys
 from collections.abc import Sequence
 
@@ -31,6 +32,9 @@ app.command()(info)
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command. A mistake that the user can put right ends in one message, and status 1."""
+    for stream in sys.stdout, sys.stderr:  # a label may be in a script that the console lacks
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     try:
         app(arguments, prog_name="tinylip")
     except InputError as error:

@@ -21,7 +21,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tinylip.errors import InputError, listing
-from tinylip.lipreading.data.source import Skip, choose, label_key
+from tinylip.lipreading.data.source import Skip, choose, label_key, printable
 from tinylip.lipreading.data.walk import JOURNAL, MANIFEST
 from tinylip.lipreading.video import Preprocessing
 
@@ -128,7 +128,7 @@ class Dataset:
         return own[self.targets]
 
     def backgrounds(self, indices: ArrayLike) -> NDArray[np.uint8]:
-        """(M, H, W) patches from these clips' videos that miss the mouth. None if not cropped."""
+        """(M, H, W) patches from these clips' videos that miss the mouth; none if uncropped."""
         rows = self._table[self._rows[np.asarray(indices, np.intp)]]
         spans = sorted(set(rows[["background_start", "background_count"]].tolist()))
         return self._frames[[start + step for start, count in spans for step in range(count)]]
@@ -183,7 +183,7 @@ def describe_skips(skipped: Sequence[Skip]) -> str:
         lines.append(f"  {first.name}: {first.reason}")
         if others:
             lines.append(f"    likewise {listing((skip.name for skip in others), 4)}")
-    return "\n".join(lines)
+    return "\n".join(map(printable, lines))
 
 
 def count(number: int, noun: str) -> str:

@@ -67,7 +67,11 @@ def extract(recording: Recording, settings: Preprocessing) -> tuple[Extract, byt
             cuts.append(list(_spans(mouth, recording, cut, settings, content)))
         except InputError as error:
             cuts.append(str(error))
-    lost = [cut for cut in cuts if isinstance(cut, str)]
+    lost = [
+        f"during {cut.label!r}, {outcome}"
+        for cut, outcome in zip(recording.cuts, cuts, strict=True)
+        if isinstance(outcome, str)
+    ]
     if lost and recording.cuts[-1].sentence:
         # A sentence needs all its words. If most are lost, the video is too damaged to trust.
         mostly = 2 * len(lost) > len(cuts)

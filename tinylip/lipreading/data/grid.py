@@ -25,20 +25,15 @@ TICKS = 25_000  # a second, in an alignment
 PAUSES = ("sil", "sp")
 
 
-def read_grid(root: Path) -> Source | None:
+def read_grid(root: Path, first: Found) -> Source | None:
     """The corpus under `root`, or None if these are just clips that have kept GRID's names."""
     alignments = _alignment_folders(root)
     if not alignments and SPEAKER.match(root.name):  # one speaker's folder was given
         alignments = _alignment_folders(root.parent)
-    if not alignments:
-        if SPEAKER.match(root.name) or any(SPEAKER.fullmatch(each.name) for each in root.iterdir()):
-            first = next(each for each in walk(root) if isinstance(each, Found))
-            if SPEAKER.match(first.path.parent.name):
-                raise InputError(
-                    f"{root} holds GRID videos but no .align files, which say where the words "
-                    "are. Unpack the corpus's alignments into the same folder"
-                )
+    if not alignments and len(first.parts) > 1 and not SPEAKER.match(_speaker(first.path)):
         return None
+    if not alignments and len(first.parts) > 1 and first.parts[-2] in sum(GRAMMAR.values(), ()):
+        return None  # s1/blue/bbaf2n.mp4 is a word that somebody has cut out
 
     def scan() -> Iterator[Recording | Skip]:
         speakers: dict[str, list[Found]] = defaultdict(list)
@@ -49,6 +44,11 @@ def read_grid(root: Path) -> Source | None:
                 speakers[_speaker(found.path)].append(found)
             else:
                 yield Skip(found.name, "its name does not spell a GRID sentence")
+        if not alignments:
+            yield Skip("single words", "no .align files time them, so each clip is a sentence")
+            for speaker, videos in speakers.items():
+                yield from (Recording(v.path, v.name, (_sentence(v, speaker),)) for v in videos)
+            return
         for speaker, videos in speakers.items():
             files = _pair(speaker, {video.path.stem.lower() for video in videos}, alignments)
             for video in videos:
@@ -98,8 +98,13 @@ def _recording(video: Found, speaker: str, alignment: Path | None) -> Recording:
     if [word for word, _, _ in words] != spell(name):
         raise InputError("its alignment does not hold the sentence that its name spells")
     cuts = [Cut(word, speaker, start, end, group=name) for word, start, end in words]
-    sentence = Cut(" ".join(spell(name)), speaker, group=name, sentence=True)
+    sentence = _sentence(video, speaker)._replace(sentence=True)
     return Recording(video.path, video.name, (*cuts, sentence))
+
+
+def _sentence(video: Found, speaker: str) -> Cut:
+    name = video.path.stem.lower()
+    return Cut(" ".join(spell(name)), speaker, group=name)
 
 
 def _speaker(path: Path) -> str:

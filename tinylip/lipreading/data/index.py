@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from tinylip.lipreading.data.dataset import CLIP, CLIPS, FORMAT, NAMES, VERSION
 from tinylip.lipreading.data.extract import digest
 from tinylip.lipreading.data.journal import Entry
-from tinylip.lipreading.data.source import Cut, Recording, Skip, label_key, tidy
+from tinylip.lipreading.data.source import Cut, Recording, Skip, label_key, printable, tidy
 from tinylip.lipreading.data.walk import MANIFEST
 from tinylip.lipreading.video.files import natural_order
 
@@ -25,7 +25,9 @@ class Vocabulary:
         self.entries: dict[str, tuple[int, str]] = {}
 
     def number(self, name: str) -> int:
-        return self.entries.setdefault(label_key(name), (len(self.entries), _text(tidy(name))))[0]
+        return self.entries.setdefault(label_key(name), (len(self.entries), printable(tidy(name))))[
+            0
+        ]
 
     def sorted(self) -> tuple[list[str], NDArray[np.intp]]:
         """The names in order, and the place among them of each number given out."""
@@ -52,7 +54,7 @@ class Index:
                 continue
             for piece, span in enumerate(spans, 1):
                 name = _name(recording, cut) + (f" piece {piece}" if len(spans) > 1 else "")
-                encoded = _text(name).encode()
+                encoded = printable(name).encode()
                 row = (
                     *(entry.start + span.offset, span.length, span.checksum),
                     (self.transcripts if cut.sentence else self.labels).number(cut.label),
@@ -86,7 +88,7 @@ class Index:
         files = {CLIPS: stream.getvalue(), NAMES: bytes(self.names)}
         manifest["frames"] = int((table["background_start"] + table["background_count"]).max())
         manifest["checksums"] = {name: zlib.crc32(content) for name, content in files.items()}
-        manifest["skipped"] = [(_text(name), _text(reason)) for name, reason in self.skipped]
+        manifest["skipped"] = self.skipped
         files[MANIFEST] = json.dumps(manifest, indent=1).encode()
         for name, content in files.items():  # the manifest last: it declares the data whole
             write_if_changed(folder / name, content)
@@ -118,8 +120,3 @@ def _name(recording: Recording, cut: Cut) -> str:
         return recording.name
     end = f"{cut.end:.2f}" if cut.end < math.inf else "end"
     return f"{recording.name} {cut.start:.2f}-{end} s"
-
-
-def _text(name: str) -> str:
-    """A file's name may hold bytes that are not text, which nothing later could print."""
-    return name.encode(errors="backslashreplace").decode()

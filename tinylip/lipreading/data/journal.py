@@ -69,6 +69,8 @@ class Journal:
         return Entry(start, length, Extract(cuts, backgrounds))
 
     def add(self, key: str, extract: Extract, pixels: bytes) -> Entry:
+        if twin := self.recall(key):  # the same work was queued twice
+            return twin
         size = self.frames.seek(0, os.SEEK_END)
         padding = -size % self.frame_bytes  # completes a frame that an interruption tore
         self.frames.write(bytes(padding) + pixels)

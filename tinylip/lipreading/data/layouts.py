@@ -52,7 +52,7 @@ def open_source(path: Path) -> Source:
     def mostly(pattern: re.Pattern[str]) -> bool:
         return 2 * sum(bool(pattern.search(each.path.as_posix())) for each in sample) > len(sample)
 
-    if mostly(grid.VIDEO_PATH) and (source := grid.read_grid(root)):
+    if mostly(grid.VIDEO_PATH) and (source := grid.read_grid(root, sample[0])):
         return source
     if mostly(MIRACL_PATH):
         return Source("MIRACL-VC1", _scan(root, _miracl), {"fps": 15, "folder_fps": 15}, MIRACL)

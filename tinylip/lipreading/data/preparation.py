@@ -12,6 +12,7 @@ from typing import Any
 from tinylip.errors import InputError
 from tinylip.lipreading.data.dataset import (
     Dataset,
+    count,
     describe_skips,
     is_prepared,
     open_data,
@@ -182,6 +183,8 @@ def _progress_bar(total: int, shown: bool) -> Iterator[Callable[[], None]]:
     console = Console(stderr=True)
     columns = *Progress.get_default_columns(), MofNCompleteColumn()
     hidden = not (shown and console.is_terminal)
+    if shown and hidden:
+        console.print(f"Preparing {count(total, 'video')}")
     with Progress(*columns, console=console, transient=True, disable=hidden) as bar:
         task = bar.add_task("Preparing", total=total)
         yield lambda: bar.advance(task)

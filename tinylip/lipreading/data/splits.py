@@ -77,7 +77,7 @@ def split_data(
         parts[leaks] = Part.NONE
         notes.append(
             f"Left out {count(leaks.sum(), 'held-out clip')} with a copy on another side of the "
-            f"split: {listing(map(data.name, np.flatnonzero(leaks)))}"
+            f"split: {listing(map(data.name, np.flatnonzero(leaks).tolist()))}"
         )
     if not data.is_sentences:
         notes += _coverage(data, parts)
@@ -130,8 +130,14 @@ def _hold_out(
     if data.is_sentences:
         strata[:] = -1
 
+    # Ordering sentences by their rarest word spreads even those words over the sides.
+    rarity = np.argsort(np.argsort(np.bincount(targets), kind="stable"))
+    rarest = np.full(len(first), len(rarity))
+    if not data.is_sentences:
+        np.minimum.at(rarest, group, rarity[targets])
+
     sides = np.zeros(len(first), np.int8)
-    order = np.lexsort((random.random(len(first)), speakers, strata))
+    order = np.lexsort((random.random(len(first)), rarest, speakers, strata))
     for members in np.split(order, np.flatnonzero(np.diff(strata[order])) + 1):
         size = len(members)
         for part, share in shares.items():

@@ -62,15 +62,15 @@ def render_words(
 
 def speak(word: str, speaker: Speaker, random: np.random.Generator) -> NDArray[np.uint8]:
     """(T, H, W) frames of one utterance, with its own timing, pose, light and noise."""
-    # The lips close between visemes. Gliding straight from one to the next would give each word
+    # Each viseme starts and ends near rest. Gliding straight from one to the next would give each word
     # in-between shapes of its own, and a single frame could then betray it.
-    shapes = [np.tile(REST, (random.integers(1, 3), 1))]
+    shapes = [np.array([REST] * int(random.integers(1, 3)))]
     for viseme in word.split("-"):
         frames = max(round(speaker.pace * random.uniform(0.8, 1.25)), 2)
         reach = np.sin(np.pi * (np.arange(frames) + 0.5) / frames)[:, None] ** 0.7
         target = VISEMES[viseme] * random.uniform(0.88, 1.12, 4)
         shapes.append(REST + reach * (target - REST))
-    shapes.append(np.tile(REST, (random.integers(1, 3), 1)))
+    shapes.append(np.array([REST] * int(random.integers(1, 3))))
     return _draw(np.concatenate(shapes), speaker, random)
 
 

@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path, PureWindowsPath
 from statistics import median
 
-from tinylip.errors import InputError, listing
+from tinylip.errors import InputError
 from tinylip.lipreading.data.source import (
     PART_NAMES,
     Cut,
@@ -52,6 +52,7 @@ def read_table(path: Path) -> Source:
 def _entries(path: Path) -> list[Recording | Skip]:
     videos: dict[Path, list[Cut]] = defaultdict(list)
     names: dict[Path, str] = {}
+    lines: dict[tuple[Path, Cut], int] = {}
     skips: list[Skip] = []
     locate = _locator(path.absolute().parent)
     for line, cells, columns in _rows(path):
@@ -65,7 +66,10 @@ def _entries(path: Path) -> list[Recording | Skip]:
             raise InputError(f"line {line}: {error}") from None
         video = locate(cells["file"])
         names.setdefault(video, cells["file"].replace("\\", "/"))
-        videos[video].append(cut)
+        if (first := lines.setdefault((video, cut), line)) == line:
+            videos[video].append(cut)
+        else:
+            skips.append(Skip(f"line {line}", f"it repeats line {first}"))
     if not videos:
         raise InputError("it lists no clips under its header")
 
@@ -90,6 +94,8 @@ def _rows(path: Path) -> Iterator[tuple[int, dict[str, str], Columns]]:
         text = path.read_text("utf-8-sig")
     except UnicodeError:
         raise InputError("it is not UTF-8 text. Save it again as 'CSV UTF-8'") from None
+    if "\0" in text:  # UTF-16 without a byte-order mark, or not text at all
+        raise InputError("it is not UTF-8 text. Save it again as 'CSV UTF-8'")
     for delimiter in ",;\t|":  # the right one is the one that reveals a header
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         try:
@@ -119,7 +125,7 @@ def _rows(path: Path) -> Iterator[tuple[int, dict[str, str], Columns]]:
             raise InputError(f"line {reader.line_num} is not valid CSV: {error}") from None
     raise InputError(
         "it has no header that names the columns file and label "
-        "(speaker, start and end are optional). It must be saved as 'CSV UTF-8'"
+        "(speaker, start and end are optional)"
     )
 
 
@@ -169,14 +175,14 @@ def _cut(cells: dict[str, str], columns: Columns) -> Cut:
         raise InputError(f"the end, {end:g} s, is not after the start, {start:g} s")
     split = cells.get("split", "").lower()
     if split and split not in PART_NAMES:
-        raise InputError(f"the split {split!r} is not one of {listing(['train', 'val', 'test'])}")
+        raise InputError(f"the split {split!r} is not train, val or test")
     part = PART_NAMES.get(split, Part.NONE)
     group = label_key(cells.get("group", ""))
     return Cut(cells["label"], cells.get("speaker", ""), start, end, group, part)
 
 
 def _seconds(text: str, column: str, unit: float) -> float:
-    """1.5, 1,5, 1.5 s, 0:01.5 or 0:00:01.5. No clip is timed in thousands of seconds."""
+    """1.5, 1,5, 1.5 s, 0:01.5 or 0:00:01.5. A comma is always a decimal comma."""
     number = r"(?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d\d?)?"
     match = re.fullmatch(rf"\+?((?:\d+:){{0,2}})({number})\s*(s?)", text, re.IGNORECASE)
     if not match or len(text) > 40:

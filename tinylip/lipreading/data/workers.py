@@ -1,9 +1,13 @@
 """Extracting recordings on every core, in order, whatever the decoder makes of them."""
 
+import os
+import signal
+import threading
+import time
 from collections import deque
 from collections.abc import Generator, Iterable
 from concurrent.futures import BrokenExecutor, Future
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any
 
 from tinylip.lipreading.data.extract import Extract, digest, extract, failure, source_files
@@ -11,7 +15,7 @@ from tinylip.lipreading.data.journal import Entry, Journal
 from tinylip.lipreading.data.source import Recording
 from tinylip.lipreading.video import Preprocessing
 
-RECIPE = 2  # raise it when the same video and settings come to give other pixels
+RECIPE = 3  # raise it when the same video and settings come to give other pixels
 AHEAD = 8  # recordings queued for each worker
 
 Result = tuple[Extract, bytes]
@@ -20,13 +24,13 @@ Result = tuple[Extract, bytes]
 class Pool:
     """Processes, since a third of the work is Python's, and since a decoder can crash."""
 
-    def __init__(self, workers: int, settings: Preprocessing) -> None:
-        self.workers, self.settings = workers, settings
+    def __init__(self, processes: int, settings: Preprocessing) -> None:
+        self.processes, self.settings = processes, settings  # with none, the caller does the work
         self.executor: Any = None
 
     def submit(self, recording: Recording) -> Future[Result]:
         future: Future[Result] = Future()
-        if self.workers == 1:
+        if not self.processes:
             future.set_result(extract(recording, self.settings))
             return future
         if self.executor is None:
@@ -34,26 +38,23 @@ class Pool:
             from loky import ProcessPoolExecutor
 
             single = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
-            self.executor = ProcessPoolExecutor(self.workers, initializer=_start, env=single)
+            self.executor = ProcessPoolExecutor(
+                self.processes, initializer=_start, initargs=(os.getpid(),), env=single
+            )
         try:
             future = self.executor.submit(extract, recording, self.settings)
-        except BrokenExecutor as error:
-            future.set_exception(error)
+        except BrokenExecutor:
+            self.close()
+            return self.submit(recording)
         return future
 
     def result(self, recording: Recording, future: Future[Result]) -> Result:
         with suppress(BrokenExecutor):
             return future.result()
         # A crash fails everything that was queued. Running each one alone shows the culprit.
-        alone = Pool(2, self.settings)
-        try:
+        with closing(Pool(1, self.settings)) as alone, suppress(BrokenExecutor):
             return alone.submit(recording).result()
-        except BrokenExecutor:
-            return failure(recording, "it crashed the video decoder", lasting=False)
-        finally:
-            alone.close()
-            if self.executor is not None and self.executor._flags.broken:
-                self.close()
+        return failure(recording, "it crashed the video decoder", lasting=False)
 
     def close(self) -> None:
         if self.executor is not None:
@@ -61,20 +62,25 @@ class Pool:
             self.executor = None
 
 
-def _start() -> None:
-    import signal
-
+def _start(parent: int) -> None:
     import cv2
+
+    def end_with_parent() -> None:  # a parent that is killed cannot tell its workers to stop
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
 
     cv2.setNumThreads(1)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle
+    if os.name == "posix":
+        threading.Thread(target=end_with_parent, daemon=True).start()
 
 
 def extract_all(
     recordings: Iterable[Recording], settings: Preprocessing, journal: Journal, workers: int
 ) -> Generator[tuple[Recording, Entry], None, None]:
     """Each recording's entry, from the journal where that is still true."""
-    pool = Pool(workers, settings)
+    pool = Pool(workers if workers > 1 else 0, settings)
     queue: deque[tuple[Recording, str, Entry | Future[Result]]] = deque()
 
     def finish() -> tuple[Recording, Entry]:
@@ -87,7 +93,7 @@ def extract_all(
         for recording in recordings:
             key = _key(recording, settings)
             queue.append((recording, key, journal.recall(key) or pool.submit(recording)))
-            if len(queue) > AHEAD * (workers - 1) * 2:
+            if len(queue) > AHEAD * pool.processes:
                 yield finish()
         while queue:
             yield finish()

@@ -43,7 +43,7 @@ class Frames:
         self.duration = 0.0
 
     def __iter__(self) -> Iterator[tuple[float, MatLike]]:
-        if not self.path.exists():
+        if not os.path.exists(self.path):  # noqa: PTH110 (Path.exists raises on overlong names)
             raise InputError("there is no such file or folder")
         if self.path.is_dir():
             yield from self._images()
@@ -53,6 +53,8 @@ class Frames:
         capture = _open(self.path)
         try:
             yield from self._video(capture)
+        except cv2.error:
+            raise InputError(f"the video is damaged after {self.duration:.2f} s") from None
         finally:
             capture.release()
 
@@ -82,7 +84,7 @@ class Frames:
         check_size(width, height)
         stated_rate = capture.get(cv2.CAP_PROP_FPS)
         interval = 1 / stated_rate if 0 < stated_rate < 1000 else 1 / 25
-        if capture.get(cv2.CAP_PROP_FRAME_COUNT) * interval > MAX_CLIP_SECONDS:
+        if not 0 < capture.get(cv2.CAP_PROP_FRAME_COUNT) * interval <= MAX_CLIP_SECONDS:
             self._check_length(self._measure_length())
         turn = QUARTER_TURNS.get(round(capture.get(cv2.CAP_PROP_ORIENTATION_META)) % 360)
         aspect = capture.get(cv2.CAP_PROP_SAR_NUM) / (capture.get(cv2.CAP_PROP_SAR_DEN) or 1) or 1
@@ -108,7 +110,7 @@ class Frames:
             raise InputError("none of its frames can be decoded: the codec is not supported")
 
     def _measure_length(self) -> float:
-        """Check a header that claims a long video, by skimming the packets without decoding."""
+        """Check a header that claims a long video, or no length, by skimming the packets."""
         if self.end - self.start <= MAX_CLIP_SECONDS:
             return self.end
         capture, time = _open(self.path), 0.0
@@ -126,7 +128,10 @@ class Frames:
 def _open(path: Path) -> cv2.VideoCapture:
     # FFmpeg would read a relative "take:1.mp4" as a protocol. Threads follow OpenCV's setting.
     threads = [cv2.CAP_PROP_N_THREADS, cv2.getNumThreads()]
-    capture = cv2.VideoCapture(str(path.absolute()), cv2.CAP_FFMPEG, threads)
+    name = str(path.absolute())
+    if any("\ud800" <= letter <= "\udfff" for letter in name):  # OpenCV would crash
+        raise InputError("its path holds bytes that are not text. Rename it")
+    capture = cv2.VideoCapture(name, cv2.CAP_FFMPEG, threads)
     if not capture.isOpened():
         raise InputError("it has no video stream: it holds only sound, or is not a video")
     capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 0)  # turning the grey frame is far cheaper

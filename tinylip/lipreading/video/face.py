@@ -2,7 +2,8 @@
 
 One detection is off by a few percent of the face, which moves a tight mouth crop by several
 pixels, and it says nothing of tilt. So `measure` averages all the windows that accept the face,
-and takes the tilt and the midline from the face's mirror symmetry.
+and takes the tilt and the midline from the face's mirror symmetry. `lips` then finds how far down
+that midline the mouth is.
 """
 
 import cmath
@@ -144,4 +145,4 @@ def _level(view: View, pose: Pose) -> Pose:
 def _detail(patch: MatLike) -> MatLike:
     """Local contrast. Dividing by the surroundings takes out the lighting, also from one side."""
     grey = patch.astype(np.float32) + 4
-    return cv2.GaussianBlur(grey, (0, 0), 1.0) / cv2.GaussianBlur(grey, (0, 0), 3.0)
+    return cv2.divide(cv2.GaussianBlur(grey, (0, 0), 1.0), cv2.GaussianBlur(grey, (0, 0), 3.0))

@@ -20,7 +20,7 @@ def read_image(path: Path) -> NDArray[np.uint8]:
     with _opened(path) as image:
         ImageOps.exif_transpose(image, in_place=True)
         if image.mode.startswith("I"):  # 16 bits, which Pillow would clip instead of scale
-            return (np.asarray(image) >> 8).astype(np.uint8)
+            return np.asarray(np.asarray(image) >> 8, np.uint8)
         return np.asarray(image.convert("L"))
 
 

@@ -36,7 +36,7 @@ def _still_run(frames: NDArray[np.float32], pause: int) -> int:
         return len(frames)
     # The movement is unmistakable here, but it began where the distance rose out of the noise.
     run = int(moving.argmax())
-    noise = 1.5 * np.median(distance[: max(min(run, 2 * pause), pause)])
+    noise = 2.5 * np.median(distance[: max(min(run, 2 * pause), pause)])
     earliest = max(run - pause, 0)
     while run > earliest and distance[run - 1] > noise:
         run -= 1

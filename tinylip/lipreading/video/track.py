@@ -68,14 +68,14 @@ class Template:
 def _unit(patch: MatLike) -> MatLike:
     """A vector of mean 0 and length 1: the dot product of two is their correlation."""
     mean, deviation = cv2.meanStdDev(patch)
-    return (patch.ravel() - mean.item()) / (deviation.item() * patch.size**0.5 + 1e-6)
+    return (patch.ravel() - float(mean.item())) / float(deviation.item() * patch.size**0.5 + 1e-6)
 
 
 class Stretch:
     """The frames that one template has followed. Of each, only the mouth's region is kept."""
 
     def __init__(self, time: float, frame: View, pose: Pose, settings: Preprocessing) -> None:
-        self.settings = settings
+        self.settings, self.frame_shape = settings, frame.pixels.shape
         self.spacing = abs(pose.axis) / 24  # of the pixels that the template is matched on
         self.template = Template(self._coarse(frame, pose), pose)
         self.times: list[float] = []
@@ -117,7 +117,8 @@ class Stretch:
         path = smooth(np.array(self.times), np.array(self.poses), SMOOTHING_SECONDS)
         for time, mouth, (centre, axis) in zip(self.times, self.mouths, path.tolist(), strict=True):
             pose = Pose(centre, axis).then(box)
-            yield time, mouth.average(pose, height, width), pose.centre + pose.axis * corners
+            if 0 <= pose.centre.imag < self.frame_shape[0]:  # a face can sink half out of view
+                yield time, mouth.average(pose, height, width), pose.centre + pose.axis * corners
 
 
 def smooth(
