@@ -25,9 +25,9 @@ class Vocabulary:
         self.entries: dict[str, tuple[int, str]] = {}
 
     def number(self, name: str) -> int:
-        return self.entries.setdefault(label_key(name), (len(self.entries), printable(tidy(name))))[
-            0
-        ]
+        if (key := label_key(name)) not in self.entries:
+            self.entries[key] = len(self.entries), printable(tidy(name))
+        return self.entries[key][0]
 
     def sorted(self) -> tuple[list[str], NDArray[np.intp]]:
         """The names in order, and the place among them of each number given out."""

@@ -62,8 +62,8 @@ def render_words(
 
 def speak(word: str, speaker: Speaker, random: np.random.Generator) -> NDArray[np.uint8]:
     """(T, H, W) frames of one utterance, with its own timing, pose, light and noise."""
-    # Each viseme starts and ends near rest. Gliding straight from one to the next would give each word
-    # in-between shapes of its own, and a single frame could then betray it.
+    # Each viseme starts and ends near rest. Gliding straight from one to the next would give
+    # each word in-between shapes of its own, and a single frame could then betray it.
     shapes = [np.array([REST] * int(random.integers(1, 3)))]
     for viseme in word.split("-"):
         frames = max(round(speaker.pace * random.uniform(0.8, 1.25)), 2)

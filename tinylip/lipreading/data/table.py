@@ -33,6 +33,7 @@ HEADINGS = {
     "group": "group",
 }
 UNITS = {"": 1.0, "s": 1.0, "sec": 1.0, "secs": 1.0, "seconds": 1.0, "ms": 1e-3}
+SHORTEST_SECONDS = 0.009
 TITLE_ROWS = 20  # that may stand above the header
 NEARBY_SECONDS, SHARED_SECONDS = 1, 30  # clips this close share one pass over at most this long
 
@@ -71,7 +72,8 @@ def _entries(path: Path) -> list[Recording | Skip]:
         else:
             skips.append(Skip(f"line {line}", f"it repeats line {first}"))
     if not videos:
-        raise InputError("it lists no clips under its header")
+        cause = f" ({skips[0].name}: {skips[0].reason})" if skips else ""
+        raise InputError(f"it lists no clips under its header{cause}")
 
     # Clips of one video share light and pose, so they stay on one side of a split. But if most
     # words are in only a video or two, that would leave them out of training or of testing.
@@ -173,6 +175,10 @@ def _cut(cells: dict[str, str], columns: Columns) -> Cut:
     )
     if end <= start:
         raise InputError(f"the end, {end:g} s, is not after the start, {start:g} s")
+    if end - start < SHORTEST_SECONDS:  # 1,234 to 1,236 were whole seconds
+        raise InputError(
+            f"{start:g} s to {end:g} s is too brief for a word. Leave out thousands separators"
+        )
     split = cells.get("split", "").lower()
     if split and split not in PART_NAMES:
         raise InputError(f"the split {split!r} is not train, val or test")

@@ -22,7 +22,7 @@ UPPER_FACE = Pose(-0.08j, 0.75)  # the template's place, with the next line's sh
 TEMPLATE_SHAPE = (16, 24)
 GOOD_MATCH, POOR_MATCH = 0.85, 0.6  # correlations with the template
 STRETCH_SECONDS = 10  # bounds the patches held in memory
-SMOOTHING_SECONDS = 0.06
+SMOOTHING_SECONDS = 0.04
 PORTRAIT, PORTRAIT_SIDE = Pose(0, 1.75), 112  # the mean face, with room around it
 
 Patch = tuple[float, MatLike, NDArray[np.complex128]]  # time, pixels, the box's four corners
@@ -124,9 +124,13 @@ class Stretch:
 def smooth(
     times: NDArray[np.float64], values: NDArray[np.complex128], seconds: float
 ) -> NDArray[np.complex128]:
-    """A Gaussian average over time, so the frame rate has no say in it."""
-    weights = np.exp(-0.5 * np.minimum(((times[:, None] - times) / seconds) ** 2, 100))
-    smoothed: NDArray[np.complex128] = weights @ values / weights.sum(axis=1, keepdims=True)
+    """Fit a line around each time. A plain average would lag a moving head at the ends."""
+    lags = (times - times[:, None]) / seconds
+    weights = np.exp(-0.5 * np.minimum(lags**2, 100))
+    weights /= weights.sum(axis=1, keepdims=True)
+    centre = (weights * lags).sum(axis=1, keepdims=True)
+    spread = (weights * (lags - centre) ** 2).sum(axis=1, keepdims=True) + 1e-3
+    smoothed: NDArray[np.complex128] = (weights * (1 - centre * (lags - centre) / spread)) @ values
     return smoothed
 
 
