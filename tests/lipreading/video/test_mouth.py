@@ -44,6 +44,18 @@ def test_a_head_that_moves_leans_and_approaches_gives_a_steady_crop(tmp_path):
     assert min(likeness(frame, mouth.clip[15]) for frame in mouth.clip) > 0.93
 
 
+@pytest.mark.parametrize("leap", [20, 220])
+def test_the_crop_follows_a_jolt_or_a_cut_at_once(tmp_path, leap):
+    path = [(90, 160)] * 4 + [(90 + leap, 160)] * 4
+    frames = [placed(drawn_face(), at, size=(400, 240)) for at in path]
+    assert np.abs(find_mouth(write_video(tmp_path / "a.mp4", frames)).centres - path).max() < 3
+
+
+def test_a_face_in_the_dark_is_found(tmp_path):
+    mouth = find_mouth(write_frames(tmp_path, [frame // 8 for frame in talking_face(3)]))
+    assert np.abs(mouth.centres - (160, 160)).max() < 4
+
+
 def test_the_first_face_is_followed_when_a_larger_one_enters(tmp_path):
     first = placed(drawn_face(), (80, 160), 0.8, size=(400, 240))
     both = np.hstack([first[:, :180], placed(drawn_face(), (110, 170), 1.3, size=(220, 240))])

@@ -50,6 +50,7 @@ def _detect(
     """Faces of `sizes` pixels in `area` drawn at `shape`. With no votes, every window counts."""
     height, width = shape
     patch = view.shrunk(abs(area.axis) / width).sample(area, height, width)
+    patch = cv2.normalize(patch, patch, 0, 255, cv2.NORM_MINMAX)  # it passes over faint windows
     boxes = _cascade().detectMultiScale(patch, growth, votes, 0, sizes[:1] * 2, sizes[1:] * 2)
     return [
         area.then(

@@ -20,9 +20,10 @@ from tinylip.lipreading.video.settings import Preprocessing
 JAW = 0.015j  # the crop sits a little low, because it is the lower lip that moves
 UPPER_FACE = Pose(-0.08j, 0.75)  # the template's place, with the next line's shape
 TEMPLATE_SHAPE = (16, 24)
-GOOD_MATCH, POOR_MATCH = 0.85, 0.6  # correlations with the template
+SAME_FACE, GOOD_MATCH, POOR_MATCH = 0.95, 0.85, 0.6  # correlations with the template
 STRETCH_SECONDS = 10  # bounds the patches held in memory
 SMOOTHING_SECONDS = 0.04
+JITTER = 0.002  # of the face. Smoothing moves the box no further: a real jolt must be followed
 PORTRAIT, PORTRAIT_SIDE = Pose(0, 1.75), 112  # the mean face, with room around it
 
 Patch = tuple[float, MatLike, NDArray[np.complex128]]  # time, pixels, the box's four corners
@@ -92,6 +93,15 @@ class Stretch:
     def locate(self, frame: View, guess: Pose) -> tuple[Pose, float]:
         return self.template.align(self._coarse(frame, guess), guess)
 
+    def recognise(self, frame: View) -> Pose | None:
+        """This very face anywhere in the frame, as after a cut. Another person will not do."""
+        for rough in face.search(frame, thorough=False):
+            if found := face.confirm(frame, rough):
+                pose, match = self.locate(frame, found)
+                if match >= SAME_FACE:
+                    return pose
+        return None
+
     def add(self, time: float, frame: View, pose: Pose) -> None:
         size, settings = abs(pose.axis), self.settings
         if len(self.times) % 6 == 0:
@@ -114,7 +124,10 @@ class Stretch:
 
         height, width = self.settings.height, self.settings.width
         corners = CORNERS.real + 1j * CORNERS.imag * height / width
-        path = smooth(np.array(self.times), np.array(self.poses), SMOOTHING_SECONDS)
+        path = np.array(self.poses)
+        change = smooth(np.array(self.times), path, SMOOTHING_SECONDS) - path
+        jitter = JITTER * abs(path[:, 1:])
+        path += change * jitter / np.maximum(abs(change), jitter)
         for time, mouth, (centre, axis) in zip(self.times, self.mouths, path.tolist(), strict=True):
             pose = Pose(centre, axis).then(box)
             if 0 <= pose.centre.imag < self.frame_shape[0]:  # a face can sink half out of view
@@ -159,6 +172,8 @@ def follow_mouth(
             else:
                 candidates = face.search_near(frame, stretch.poses[-1], reach=0.75)
             found = next(filter(None, (face.confirm(frame, each) for each in candidates)), None)
+            if found is None and stretch is not None and match < POOR_MATCH:
+                found = stretch.recognise(frame)
 
         if stretch is not None and found is not None:
             # After a jolt, the old template still fits where the face has turned up.
