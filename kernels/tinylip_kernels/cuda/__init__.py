@@ -7,7 +7,7 @@ give the same bits. CuPy is imported on first use, and compiles each source with
 from .conv import conv_forward, conv_input_grad, conv_weight_grad
 from .conv_pool import conv_pool_forward, conv_pool_input_grad, conv_pool_weight_grad
 from .dense import column_sums, matmul
-from .device import CudaUnavailableError, download, upload
+from .device import CudaUnavailableError, download, upload, use_gpu
 from .elementwise import dropout, relu, relu_backward
 from .graphs import Graph, is_recording
 from .losses import cross_entropy, ctc
@@ -46,4 +46,5 @@ __all__ = [
     "rmsprop",
     "sgd",
     "upload",
+    "use_gpu",
 ]

@@ -57,6 +57,12 @@ def _why_no_gpu(runtime: Any) -> str:
     )
 
 
+def use_gpu(place: int) -> None:
+    """Make one of the machine's GPUs the current one. Places past the last wrap around."""
+    cuda = cupy().cuda
+    cuda.Device(place % cuda.runtime.getDeviceCount()).use()
+
+
 def upload(array: Array) -> Array:
     return cast(Array, cupy().asarray(array, order="C"))
 

@@ -27,7 +27,17 @@ class CUDARuntimeError(RuntimeError):
         self.status = status
 
 
+class Device:
+    def __init__(self, number):
+        self.number = number
+
+    def use(self):
+        if self.number != 0:
+            raise CUDARuntimeError(101)  # cudaErrorInvalidDevice
+
+
 cuda = SimpleNamespace(
+    Device=Device,
     MemoryPool=memory.MemoryPool,
     Stream=memory.Stream,
     get_current_stream=memory.get_current_stream,
