@@ -10,6 +10,7 @@ from typing import Any
 
 from tinylip.errors import InputError
 from tinylip_kernels import Array
+from tinylip_kernels.backends import get_num_threads, load, set_num_threads
 
 # How the launchers of MPICH, Open MPI and MVAPICH tell a process the size of its job.
 SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE")
@@ -68,7 +69,7 @@ def join_team(device: str = "cpu") -> Iterator[Team]:
         host = MPI.COMM_WORLD.Split_type(MPI.COMM_TYPE_SHARED)
         _share_cores(Team(host))
         if device == "cuda":
-            _choose_gpu(host.rank)
+            load("cuda").use_gpu(host.rank)
         yield team
     except BaseException as error:
         # An orderly exit would wait for the other ranks, which are waiting for this one.
@@ -84,17 +85,8 @@ def join_team(device: str = "cpu") -> Iterator[Team]:
 
 
 def _share_cores(host: Team) -> None:
-    """Ranks that may run on the same cores divide them. Must come before the first kernel."""
-    from threadpoolctl import threadpool_limits
-
+    """Ranks that may run on the same cores divide them."""
     everything = range(os.cpu_count() or 1)
     cores = set(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else everything)
     rivals = sum(not cores.isdisjoint(others) for others in host.gather(cores))
-    threads = os.environ.setdefault("NUMBA_NUM_THREADS", str(max(len(cores) // rivals, 1)))
-    threadpool_limits(int(threads))
-
-
-def _choose_gpu(place: int) -> None:
-    from tinylip_kernels.backends import load
-
-    load("cuda").use_gpu(place)
+    set_num_threads(min(max(len(cores) // rivals, 1), get_num_threads()))

@@ -4,6 +4,7 @@ import numpy as np
 
 from tinylip import nn, optim
 from tinylip.tensor import Tensor
+from tinylip.training.capture import capture
 from tinylip.training.examples import Batch
 from tinylip.training.parallel import Team
 from tinylip.training.phase import Phase
@@ -23,7 +24,7 @@ class Step:
             if isinstance(module, nn.BatchNorm) and not module.frozen
             for buffer in (module.running_mean, module.running_var)
         ]
-        self.alone, self.before, self.after = self._all, self._pack, self._unpack
+        self.alone, self.before, self.after = map(capture, (self._all, self._pack, self._unpack))
 
     def __call__(self, batch: Batch, share: float, stop: bool) -> tuple[Array, bool]:
         """The whole batch's figures, on the device, and whether any rank wants to stop.
