@@ -1,0 +1,1 @@
+"""Races between tinylip and other frameworks. Start with `python -m benchmarks.race --help`."""

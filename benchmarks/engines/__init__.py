@@ -1,0 +1,71 @@
+"""The contestants. Each is a module with `variants(workload, **options)`, and an environment."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from typing import Any, NamedTuple
+
+from tinylip_kernels import Array
+
+
+class Runner(NamedTuple):
+    """`call` is what gets timed. `read` turns its first result into arrays in tinylip's layout."""
+
+    call: Callable[[], Any]
+    read: Callable[[Any], dict[str, Array]]
+
+
+# The ways in which an engine can do a workload, by name. It races with the fastest.
+Variants = dict[str, Callable[[], Runner]]
+
+
+@dataclass(frozen=True)
+class Engine:
+    name: str
+    module: str
+    needs: tuple[str, ...] = ()
+    options: Mapping[str, Any] = field(default_factory=dict)
+    environment: Mapping[str, str] = field(default_factory=dict)
+    peer: bool = True
+
+    @property
+    def installed(self) -> bool:
+        return all(find_spec(package) for package in self.needs)
+
+
+# Without these, glibc unmaps each large buffer once it is freed, and page faults take up to half
+# of a framework's time. tinylip gets no such help: it runs as installed.
+KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
+
+OURS, TORCH, JAX = (f"benchmarks.engines.{name}" for name in ("ours", "pytorch", "xla"))
+ENGINES = {
+    engine.name: engine
+    for engine in [
+        Engine("tinylip", OURS, peer=False),
+        Engine("reference", OURS, options={"backend": "reference"}, peer=False),
+        Engine("torch", TORCH, ("torch",), {"tuned": True}, KEEP_MEMORY),
+        Engine("torch-default", TORCH, ("torch",)),
+        Engine("torch-compiled", TORCH, ("torch",), {"tuned": True, "compiled": True}, KEEP_MEMORY),
+        Engine("jax", JAX, ("jax", "optax"), {}, KEEP_MEMORY | {"JAX_PLATFORMS": "cpu"}),
+    ]
+}
+
+AVX2 = {
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "+sse,+sse2,+sse3,+ssse3,+sse4.1,+sse4.2,+avx,+avx2,+fma,+bmi,+bmi2",
+    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+}
+THREADS = "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS"
+
+
+def environment(threads: int, avx2: bool) -> dict[str, str]:
+    """The caller's environment, less any setting that would favour or hold back one side."""
+    unwanted = {*AVX2, *KEEP_MEMORY, "OPENBLAS_L2_SIZE"}
+    kept = {name: value for name, value in os.environ.items() if name not in unwanted}
+    return kept | dict.fromkeys(THREADS, str(threads)) | (AVX2 if avx2 else {})

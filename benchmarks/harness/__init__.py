@@ -1,0 +1,1 @@
+"""Checking, timing and reporting. Nothing here knows a particular model or framework."""

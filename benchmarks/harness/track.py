@@ -1,0 +1,116 @@
+"""A race: check every engine against a judge, then time those that agree in alternating turns."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from statistics import median
+from typing import Self
+
+import cloudpickle
+
+from benchmarks.engines import ENGINES, Engine
+from benchmarks.harness.agreement import DisagreementError, compare
+from benchmarks.harness.arithmetic import multiply_adds
+from benchmarks.harness.lane import EngineError, Lane
+from benchmarks.harness.results import Entry, Row
+from benchmarks.workload import Workload
+from tinylip_kernels import Array
+
+ROUNDS = 6
+HOPELESS = 2  # an engine this many times slower than the best peer gets no time beyond its share
+
+
+class Track:
+    """Keeps a process for each engine, from its first workload to the end of the `with` block."""
+
+    def __init__(self, engines: Sequence[Engine], threads: int, avx2: bool = False) -> None:
+        self.engines, self.threads, self.avx2 = list(engines), threads, avx2
+        self.lanes: dict[str, Lane] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        while self.lanes:
+            self.lanes.popitem()[1].close()
+
+    def race(self, name: str, workload: Workload, seconds: float) -> Row:
+        """Time each engine for about `seconds`."""
+        if clash := workload.own.keys() & ENGINES.keys():
+            raise ValueError(f"{clash.pop()!r} is an engine's name: give your kernel another")
+        own = [
+            Engine(n, "benchmarks.engines.own", (), {"name": n}, peer=False) for n in workload.own
+        ]
+        row = Row(
+            name, {e.name: Entry(e.peer) for e in self.engines + own}, multiply_adds(workload)
+        )
+        self._check(row, workload, self.engines + own)
+        self._time(row, seconds)
+        return row
+
+    def _check(self, row: Row, workload: Workload, engines: list[Engine]) -> None:
+        """The judge is the first peer that can do the workload, or else the NumPy reference."""
+        pickled = cloudpickle.dumps(workload)
+        results: dict[str, dict[str, Array]] = {}
+        for engine in engines:
+            with _noting_failure(row.entries[engine.name]) as entry:
+                loaded = self._lane(engine).ask("load", pickled)
+                results[engine.name], entry.first_call, entry.variant = loaded
+        row.judge = next((name for name in results if row.entries[name].peer), "reference")
+        expected = results.pop(row.judge, None)
+        for name, got in results.items():
+            with _noting_failure(row.entries[name]) as entry:
+                expected = expected or self._lane(ENGINES["reference"]).ask("load", pickled)[0]
+                entry.error = compare(workload, got, expected)
+
+    def _time(self, row: Row, seconds: float) -> None:
+        turns: dict[str, list[list[float]]] = {
+            n: [] for n, e in row.entries.items() if not e.failure
+        }
+        order = list(turns)
+        for _ in range(ROUNDS):
+            for name in order:
+                if row.entries[name].failure or _out_of_contention(row, turns, name, seconds):
+                    continue
+                with _noting_failure(row.entries[name]):
+                    if not turns[name]:
+                        self.lanes[name].ask("settle")
+                    times = self.lanes[name].ask("turn", seconds / ROUNDS)
+                    turns[name].append(times[1:] or times)  # the first call refills the caches
+            order.reverse()  # so that a drift in the machine's speed favours nobody
+        for name in order:
+            if not row.entries[name].failure:
+                row.entries[name].record(turns[name])
+                row.entries[name].memory = self.lanes[name].ask("peak_memory")
+
+    def _lane(self, engine: Engine) -> Lane:
+        if engine.name in self.lanes and not self.lanes[engine.name].alive:
+            self.lanes.pop(engine.name).close()
+        if engine.name not in self.lanes:
+            lane = self.lanes[engine.name] = Lane(engine, self.threads, self.avx2)
+            try:
+                lane.answer()
+            except EngineError:
+                self.lanes.pop(engine.name).close()
+                raise
+        return self.lanes[engine.name]
+
+
+def _out_of_contention(
+    row: Row, turns: dict[str, list[list[float]]], name: str, seconds: float
+) -> bool:
+    best = {engine: min(map(median, done)) for engine, done in turns.items() if done}
+    to_beat = min((best[engine] for engine in best if row.entries[engine].peer), default=0)
+    return sum(map(sum, turns[name])) > seconds and best[name] > HOPELESS * to_beat > 0
+
+
+@contextmanager
+def _noting_failure(entry: Entry) -> Iterator[Entry]:
+    try:
+        yield entry
+    except DisagreementError as error:
+        entry.failure = f"refused: {error}"
+    except EngineError as error:
+        entry.failure = f"failed: {error}"

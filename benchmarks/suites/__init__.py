@@ -1,0 +1,7 @@
+"""Workloads by name. Each is built only when its turn comes, since some are large."""
+
+from collections.abc import Callable, Mapping
+
+from benchmarks.workload import Workload
+
+Suite = Mapping[str, Workload | Callable[[], Workload]]

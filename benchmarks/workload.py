@@ -1,0 +1,124 @@
+"""What is raced: a tinylip module, an input and a task. Every engine reads this one declaration."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, get_args
+
+import numpy as np
+
+from tinylip import Tensor, nn, ops
+from tinylip_kernels import Array
+from tinylip_kernels.geometry import Shape
+
+Task = Literal[
+    "step",  # forward, backward and Adam; the model's last layer is its loss
+    "inference",  # forward in evaluation mode
+    "forward",  # forward in training mode, with no graph
+    "input gradient",  # these three time the backward pass alone
+    "weight gradient",
+    "backward",
+    "forward and backward",
+]
+
+# Adam costs the same at any rate. At a real one, a model would learn its one batch by heart in
+# mid-race, and the timings would be of vanishing gradients and not of what was checked.
+LEARNING_RATE = 1e-7
+
+
+@dataclass(frozen=True)
+class Workload:
+    """`own` holds further contestants by name, as functions on NumPy arrays.
+
+    They are called as f(x, *weights) -> y or, if the task has a backward pass, as
+    f(dy, x, *weights) -> the task's gradients, with that of x first.
+    """
+
+    model: nn.Module
+    x: Array
+    task: Task = "step"
+    own: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.task not in get_args(Task):
+            raise ValueError(f"the task must be one of {get_args(Task)}, not {self.task!r}")
+        if self.own and self.task in ("step", "forward and backward"):
+            raise ValueError(f"a kernel of your own does one pass, so it cannot race {self.task!r}")
+
+    @property
+    def needs_input_gradient(self) -> bool:
+        return self.task in ("input gradient", "backward", "forward and backward")
+
+    @property
+    def weights(self) -> dict[str, Tensor]:
+        """The parameters whose gradients the task computes."""
+        if self.task in ("inference", "forward", "input gradient"):
+            return {}
+        return {name: w for name, w in self.model.named_parameters().items() if w.requires_grad}
+
+    @property
+    def gradient_names(self) -> list[str]:
+        names = ["x"] * self.needs_input_gradient + list(self.weights)
+        return [f"gradient of {name}" for name in names]
+
+    def has(self, *kinds: type) -> bool:
+        return any(isinstance(layer, kinds) for layer in self.model.named_modules().values())
+
+    def repeatable(self) -> Workload:
+        """This workload without dropout, whose masks no two engines would agree on."""
+        if self.task == "inference" or not self.has(nn.Dropout):
+            return self
+        model = deepcopy(self.model)
+        for layer in model.named_modules().values():
+            if isinstance(layer, nn.Dropout):
+                layer.p = 0
+        return replace(self, model=model)
+
+
+def noise(*shape: int, seed: int = 0) -> Array:
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+def upstream(shape: Shape) -> Array:
+    """The gradient that a backward pass starts from. All ones would hide misplaced elements."""
+    return noise(*shape, seed=1) if shape else np.ones((), np.float32)
+
+
+def layers_of(model: Any) -> Iterator[Any]:
+    """The layers in the order they run, with nested Sequentials opened."""
+    if type(model).__call__ is nn.Module.__call__ and type(model).forward is nn.Sequential.forward:
+        for layer in model:
+            yield from layers_of(layer)
+    else:
+        yield model
+
+
+class Loss(nn.Module):
+    """A loss with its targets, as the last layer of a model."""
+
+    def __init__(self, targets: Array) -> None:
+        self.targets = nn.Buffer(targets)
+
+
+class CrossEntropy(Loss):
+    def forward(self, logits: Tensor) -> Tensor:
+        return ops.cross_entropy(logits, self.targets)
+
+
+class SquaredError(Loss):
+    def forward(self, y: Tensor) -> Tensor:
+        return ops.mse_loss(y, self.targets)
+
+
+class CTC(Loss):
+    """The batch's mean, with every sample using all `frames` and all its row of `targets`."""
+
+    def __init__(self, targets: Array, frames: int) -> None:
+        super().__init__(targets)
+        self.frames = nn.Buffer(np.full(len(targets), frames))
+        self.letters = nn.Buffer(np.full(len(targets), targets.shape[1]))
+
+    def forward(self, logits: Tensor) -> Tensor:
+        return ops.ctc_loss(logits, self.targets, self.frames, self.letters).mean()
