@@ -51,6 +51,13 @@ def test_the_crop_follows_a_jolt_or_a_cut_at_once(tmp_path, leap):
     assert np.abs(find_mouth(write_video(tmp_path / "a.mp4", frames)).centres - path).max() < 3
 
 
+def test_a_video_and_its_frames_give_the_same_greys(tmp_path):
+    frames = talking_face(3)
+    video = find_mouth(write_video(tmp_path / "a.mp4", frames)).clip
+    images = find_mouth(write_frames(tmp_path / "frames", frames)).clip
+    np.testing.assert_allclose(*(np.percentile(c, [10, 50, 90]) for c in (video, images)), atol=4)
+
+
 def test_a_face_in_the_dark_is_found(tmp_path):
     mouth = find_mouth(write_frames(tmp_path, [frame // 8 for frame in talking_face(3)]))
     assert np.abs(mouth.centres - (160, 160)).max() < 4

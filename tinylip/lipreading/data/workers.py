@@ -15,7 +15,7 @@ from tinylip.lipreading.data.journal import Entry, Journal
 from tinylip.lipreading.data.source import Recording
 from tinylip.lipreading.video import Preprocessing
 
-RECIPE = 3  # raise it when the same video and settings come to give other pixels
+RECIPE = 4  # raise it when the same video and settings come to give other pixels
 AHEAD = 8  # recordings queued for each worker
 
 Result = tuple[Extract, bytes]

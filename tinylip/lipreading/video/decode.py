@@ -8,6 +8,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 from cv2.typing import MatLike
+from numpy.typing import NDArray
 
 from tinylip.errors import InputError
 from tinylip.lipreading.video.containers import structural_fault
@@ -40,7 +41,15 @@ class Frames:
 
     def __init__(self, path: Path, settings: Preprocessing, start: float, end: float) -> None:
         self.path, self.settings, self.start, self.end = path, settings, start, end
-        self.duration = 0.0
+        self.duration, self.is_luma = 0.0, False
+
+    def full_range(self, crops: NDArray[np.uint8]) -> NDArray[np.uint8]:
+        """Crops of these frames with black at 0 and white at 255. Luma has 16 and 235."""
+        # Some phones use the whole range. Where that matters, it shows in the darkest pixels.
+        if not self.is_luma or crops.min(initial=255) < 12:
+            return crops
+        levels = ((np.arange(256) - 16) * 255 / 219).round().clip(0, 255).astype(np.uint8)
+        return np.take(levels, crops)
 
     def __iter__(self) -> Iterator[tuple[float, MatLike]]:
         if not os.path.exists(self.path):  # noqa: PTH110 (Path.exists raises on overlong names)
@@ -90,17 +99,24 @@ class Frames:
         aspect = capture.get(cv2.CAP_PROP_SAR_NUM) / (capture.get(cv2.CAP_PROP_SAR_DEN) or 1) or 1
         check_size(round(width * aspect), height)
 
-        fps, colour = self.settings.fps, None
+        # Most video stores a grey plane as it is. Taking that, instead of making colour and then
+        # grey again, saves a third of the time on large frames. Only the crops are then rescaled.
+        planar = capture.get(cv2.CAP_PROP_CODEC_PIXEL_FORMAT) == cv2.VideoWriter.fourcc(*"I420")
+        if planar and self.settings.crop == "face":
+            self.is_luma = capture.set(cv2.CAP_PROP_CONVERT_RGB, 0)
+
+        fps = self.settings.fps
         for time, step in _timeline(capture, self.start, interval):
             self.duration = time + min(step, interval)
             self._check_length(time)
             # A frame matters only if it is the last before, or the first after, an output frame.
             if time < self.start - 2 / fps - step or abs(time - round(time * fps) / fps) > step:
                 continue
-            decoded, colour = capture.retrieve(colour)
+            decoded, pixels = capture.retrieve()
             if not decoded:
                 raise InputError(f"the video is damaged at {time:.2f} s")
-            pixels = cv2.cvtColor(colour, cv2.COLOR_BGR2GRAY)
+            if not self.is_luma:
+                pixels = cv2.cvtColor(pixels, cv2.COLOR_BGR2GRAY)
             if abs(aspect - 1) > 0.01:  # camcorders and DVDs store pixels that are not square
                 pixels = cv2.resize(pixels, None, fx=aspect, fy=1)
             yield time, pixels if turn is None else cv2.rotate(pixels, turn)

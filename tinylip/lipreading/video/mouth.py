@@ -144,8 +144,9 @@ def read_mouth(
     if backgrounds and sample and settings.crop != "none":
         time, pixels = sample
         corners = min(crops, key=lambda crop: abs(crop[0] - time))[2]
-        return replace(mouth, backgrounds=_backgrounds(pixels, corners, settings, backgrounds))
-    return mouth
+        patches = _backgrounds(pixels, corners, settings, backgrounds)
+        mouth = replace(mouth, backgrounds=frames.full_range(patches))
+    return replace(mouth, clip=frames.full_range(mouth.clip))
 
 
 def _backgrounds(

@@ -154,7 +154,8 @@ def follow_mouth(
     stretch = None
     misses = 0  # frames in a row that show something, but not the face
     for time, pixels in frames:
-        if np.ptp(pixels[:: len(pixels) // 24 + 1, ::8]) < 8:
+        darkest, lightest, _, _ = cv2.minMaxLoc(pixels[:: len(pixels) // 24 + 1])
+        if lightest - darkest < 8:
             continue  # blank
         frame, pose, match = View(pixels), None, 0.0
         if stretch is not None:
