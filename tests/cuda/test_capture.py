@@ -125,7 +125,8 @@ def test_a_replay_moves_nothing_between_host_and_device():
     for _ in range(3):
         memory.counts.clear()
         trainer.step(clips, labels)
-    assert memory.counts == {"replays": 1}
+    counts = [memory.counts[what] for what in ("uploads", "downloads", "launches", "replays")]
+    assert counts == [0, 0, 0, 1]
 
 
 def test_arguments_and_results_may_be_nested_and_constants_are_told_apart():

@@ -1,7 +1,7 @@
 """The emulator catches what it claims to, down to the loss of any one barrier from any kernel."""
 
 import re
-import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,7 +9,7 @@ import pytest
 from tinylip_kernels import cuda
 from tinylip_kernels.cuda import launch
 
-from . import emulator, test_kernels
+from . import emulator, test_kernels, test_ladder
 from .emulator import KernelFault
 
 pytestmark = [pytest.mark.cuda, pytest.mark.emulated]
@@ -107,20 +107,23 @@ WITNESSES = {
     "losses.cu": test_kernels.test_ctc_over_more_states_than_a_block_has_threads,
     "recurrent.cu": lambda: test_kernels.test_recurrence("lstm", 16, False),
     "tiles.cuh": lambda: test_kernels.test_matmul(257, 17, 16, False),
+    "step3_shared.cu": lambda: test_ladder.test_step_matches_reference("3 shared tiles", 1, 1),
+    "step4_registers.cu": lambda: test_ladder.test_step_matches_reference("4 register tiles", 1, 1),
 }
+SOURCES = sorted(launch.SOURCES.parents[1].rglob("*.cu*"))
 BARRIERS = [
-    pytest.param(path.name, found.span(), id=f"{path.name}-{number}")
-    for path in sorted(launch.SOURCES.glob("*.cu*"))
-    for number, found in enumerate(re.finditer(r"__syncthreads\(\)", path.read_text()))
+    pytest.param(path, found.span(), id=f"{path.name}-{number}")
+    for path in SOURCES
+    for number, found in enumerate(re.finditer(r"__syncthreads\(\)", path.read_text("utf-8")))
 ]
 
 
-@pytest.mark.parametrize(("file", "span"), BARRIERS)
-def test_removing_any_one_barrier_fails_a_test(file, span, tmp_path, monkeypatch):
-    for path in launch.SOURCES.glob("*.cu*"):
-        shutil.copy(path, tmp_path)
-    text = (tmp_path / file).read_text()
-    (tmp_path / file).write_text(text[: span[0]] + text[span[1] :])
-    monkeypatch.setattr(launch, "SOURCES", tmp_path)
+@pytest.mark.parametrize(("path", "span"), BARRIERS)
+def test_removing_any_one_barrier_fails_a_test(path, span, monkeypatch):
+    text, read_text = path.read_text("utf-8"), Path.read_text
+    damaged = text[: span[0]] + text[span[1] :]
+    monkeypatch.setattr(
+        Path, "read_text", lambda self, **how: damaged if self == path else read_text(self, **how)
+    )
     with pytest.raises(KernelFault, match=r"race|never written"):
-        WITNESSES[file]()
+        WITNESSES[path.name]()

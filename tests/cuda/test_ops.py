@@ -95,3 +95,10 @@ def test_saved_dropout_key_is_taken_up_by_a_process_that_has_not_used_the_gpu_ye
     del tl.random._keys["cuda"]
     tl.random.set_state(state)
     np.testing.assert_array_equal(ops.dropout(x).numpy(), expected)
+
+
+def test_gradcheck_runs_on_the_device():
+    x, w = (tl.Tensor(x).to("cuda") for x in np.random.default_rng(0).normal(size=(2, 3, 2, 2)))
+    assert tl.gradcheck(lambda x, w: ops.tanh(ops.conv1d(x, w, padding="same")), x, w)
+    wrong = tl.custom_op(lambda x: (x * x, lambda grad: (2.1 * x * grad,)))
+    assert not tl.gradcheck(wrong, x)

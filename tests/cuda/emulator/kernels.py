@@ -83,6 +83,8 @@ class RawKernel:
         )
         if found:
             raise KernelFault(self._describe(found.contents, origin, list(arrays)))
+        read = (ctypes.c_long * 2).in_dll(_runtime(), "emulator_bytes_read")
+        memory.counts.update(global_bytes_read=read[0], shared_bytes_read=read[1])
 
     def _describe(self, fault, origin, places):
         message = f"{self._name}: {fault.what.decode()}, in block {fault.block}"

@@ -10,7 +10,7 @@ import numpy as np
 UNWRITTEN = 0xFFFDFFFD  # a NaN as float32 and as float64; runtime.cpp refuses to read it
 ALIGNMENT = 512  # as in CuPy's pool
 
-counts = Counter()  # of uploads, downloads and kernel launches
+counts = Counter()  # of uploads, downloads, launches, replays, and the bytes that kernels read
 streams = []  # those entered with `with`; the last is the current one
 allocators = []  # likewise
 

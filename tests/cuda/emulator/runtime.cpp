@@ -23,6 +23,8 @@ struct History { Access write, reads[2]; };
 static std::vector<Buffer> buffers;
 static std::vector<std::vector<History>> histories;  // for each element of each buffer
 
+extern "C" { long emulator_bytes_read[2]; }  // by the last launch: global, then shared
+
 static bool happened_before(const Access& other, int buffer) {
   if (other.block != block) return other.block < 0 || buffer == SHARED;
   return other.thread == thread || other.phase != phase;
@@ -63,6 +65,7 @@ static void check(char* address, long bytes, bool writing, void* instruction) {
     const Buffer& b = buffers[buffer];
     long offset = address - b.start;
     if (offset < 0 || offset + bytes > b.bytes) continue;
+    if (!writing) emulator_bytes_read[buffer == SHARED] += bytes;
     int shift = __builtin_ctzl(b.item_bytes);
     for (long item = offset >> shift; item << shift < offset + bytes; item++)
       check_item(buffer, item, writing, instruction);
@@ -79,6 +82,7 @@ extern "C" const Fault* emulator_launch(void (*entry)(void**), void** entry_argu
   kernel = entry, arguments = entry_arguments;
   gridDim = shape[0], blockDim = shape[1];
   fault = {};
+  emulator_bytes_read[0] = emulator_bytes_read[1] = 0;
   buffers.assign(given, given + count);
   histories.resize(count);
   for (int i = 0; i < count; i++) histories[i].assign(given[i].bytes / given[i].item_bytes + 1, {});
