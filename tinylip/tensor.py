@@ -28,7 +28,7 @@ from tinylip.autograd import (
     recording,
 )
 from tinylip_kernels import Array
-from tinylip_kernels.backends import device_of, is_readable, kernels_for, to_device
+from tinylip_kernels.backends import device_of, is_readable, kernels_for, matmul_stacks, to_device
 
 Operand: TypeAlias = Union["Tensor", ArrayLike]
 Axes: TypeAlias = int | Sequence[int] | None
@@ -176,7 +176,7 @@ class Tensor:
         def backward(grad: Tensor, _: Tensor, needs: Needs) -> Grads:
             return grad @ b.mT if needs[0] else None, a.mT @ grad if needs[1] else None
 
-        matmul = kernels_for(a.data).matmul if b.ndim == 2 else np.matmul
+        matmul = kernels_for(a.data).matmul if b.ndim == 2 else matmul_stacks
         return record("matmul", matmul(a.data, b.data), (a, b), backward)
 
     def __radd__(self, other: Operand) -> Tensor:

@@ -1,7 +1,7 @@
 """Which device holds an array, and which back end computes on it."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
@@ -51,6 +51,19 @@ def device_of(array: Array) -> str:
 def is_readable(array: Array) -> bool:
     """False while a CUDA graph is being recorded: nothing runs then, so there are no values."""
     return isinstance(array, np.ndarray) or not load("cuda").is_recording()
+
+
+def matmul_stacks(a: Array, b: Array) -> Array:
+    """`a @ b`. CuPy would call cuBLAS for it, which cannot be recorded in a graph."""
+    product: Array = a @ b if isinstance(a, np.ndarray) else load("cuda").matmul_stacks(a, b)
+    return product
+
+
+def join(arrays: Sequence[Array], axis: int = 0) -> Array:
+    """`np.concatenate`. For more than 8 arrays CuPy uploads a table, which cannot be recorded."""
+    while len(arrays) > 8 and not is_readable(arrays[0]):
+        arrays = [np.concatenate(arrays[i : i + 8], axis) for i in range(0, len(arrays), 8)]
+    return np.concatenate(arrays, axis)
 
 
 def to_device(array: Array, device: str) -> Array:

@@ -140,6 +140,17 @@ def test_arguments_and_results_may_be_nested_and_constants_are_told_apart():
         assert (result["sum"].item(), result["nothing"]) == (11 * value * scale, None)
 
 
+def test_ops_that_cupy_could_not_record_are_replayed():
+    def step(x):
+        rows = [x * scale for scale in range(70)]
+        return ops.stack(rows, axis=1) @ ops.concatenate(rows).reshape(2, 3, 70)[:1]
+
+    captured = tl.capture(step)
+    for seed in range(3):
+        x = tl.Tensor(np.random.default_rng(seed).normal(size=(2, 3)))
+        np.testing.assert_allclose(captured(x.to("cuda")).numpy(), step(x).numpy(), atol=1e-9)
+
+
 def test_on_the_host_the_step_just_runs():
     trainer = Trainer(dense, "cpu", wrap=tl.capture)
     with tl.use_backend("reference"):

@@ -47,9 +47,9 @@ BUILDS = [
 
 
 def build(source, architecture):
-    """The compiler's log, and the PTX. CuPy passes the same -std and -ftz."""
+    """The compiler's log, and the PTX. The options that shape the code are CuPy's."""
     options = [f"-arch=sm_{architecture}", "--std=c++17", "-ftz=true", "--ptxas-options=-v"]
-    options.append("--no-cache")  # a cached build has no log
+    options += ["--device-as-default-execution-space", "--no-cache"]  # a cached build has no log
     _, handle = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
     (status,) = nvrtc.nvrtcCompileProgram(handle, len(options), [x.encode() for x in options])
     log = bytes(nvrtc.nvrtcGetProgramLogSize(handle)[1])

@@ -57,6 +57,12 @@ def test_matmul(rows, steps, columns, transposed):
     compare("matmul", a, b, None if transposed else normal(columns))
 
 
+def test_a_stack_of_products_that_is_taller_than_one_grid(monkeypatch):
+    monkeypatch.setattr(cuda.dense, "GRID_LIMIT", 4)
+    a, b = normal(2, 1, 3, 17), normal(5, 17, 2)
+    assert_close(cuda.matmul_stacks(on_device(a), on_device(b)), a @ b)
+
+
 @pytest.mark.parametrize("shape", [(1, 1), (0, 3), (3, 0), (3, 700), (700, 33), (20000, 1)])
 def test_column_sums(shape):
     compare("column_sums", normal(*shape))

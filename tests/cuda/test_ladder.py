@@ -19,8 +19,8 @@ def test_step_matches_reference(name, stride, dilation):
 @pytest.mark.emulated
 def test_tiles_cut_the_reads():
     """With -s, this prints the table in the book."""
-    x, w, window = ladder.problem((1, 8, 8, 8, 16), (3, 3, 3, 16, 32))
-    multiply_adds, reads = 8**3 * w.size, []
+    x, w, window = ladder.problem((1, 4, 4, 8, 16), (3, 3, 3, 16, 32))
+    multiply_adds, reads = x[..., 0].size * w.size, []
     for name, step in ladder.STEPS.items():
         memory.counts.clear()
         ladder.check(step, x, w, window)

@@ -18,6 +18,17 @@ def test_back_end_has_the_kernels_of_the_reference_with_their_signatures():
         assert inspect.signature(getattr(cuda, name)) == inspect.signature(getattr(reference, name))
 
 
+def test_the_stand_in_offers_nothing_that_cupy_lacks():
+    cupy, arrays = pytest.importorskip("cupy"), emulator.arrays
+    offered = [
+        (cupy, arrays.UFUNCS | arrays.FUNCTIONS | {*emulator.__all__} - {"KernelFault"}),
+        (cupy.ndarray, arrays.METHODS | arrays.ATTRIBUTES),
+        (cupy.cuda, vars(emulator.cuda)),
+        (cupy.cuda.runtime, vars(emulator.cuda.runtime)),
+    ]
+    assert [name for real, names in offered for name in names if not hasattr(real, name)] == []
+
+
 @pytest.mark.cuda
 @pytest.mark.parametrize(
     ("arguments", "error", "message"),
@@ -78,7 +89,7 @@ def test_missing_cupy_is_named(monkeypatch, error, message):
     ("status", "driver", "message"),
     [
         (35, 0, "needs an NVIDIA driver, and none was found"),
-        (35, 12040, r"supports CUDA 12, but this CuPy needs CUDA 13.*tinylip\[cuda12\]"),
+        (35, 12040, r"supports CUDA 12, which is too old for this CuPy.*tinylip\[cuda12\]"),
         (100, 13000, "needs an NVIDIA GPU, and the driver found none"),
         (803, 13000, "could not start CUDA .CUDA error 803"),
     ],

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from tinylip.autograd import Grads
 from tinylip.tensor import Operand, Tensor, operands, record
+from tinylip_kernels.backends import join
 
 
 def concatenate(tensors: Iterable[Operand], axis: int = 0) -> Tensor:
@@ -20,7 +21,7 @@ def concatenate(tensors: Iterable[Operand], axis: int = 0) -> Tensor:
         edges = accumulate((part.shape[axis] for part in parts), initial=0)
         return [grad[*[slice(None)] * axis, start:stop] for start, stop in pairwise(edges)]
 
-    return record("concatenate", np.concatenate([x.data for x in parts], axis), parts, backward)
+    return record("concatenate", join([x.data for x in parts], axis), parts, backward)
 
 
 def stack(tensors: Iterable[Operand], axis: int = 0) -> Tensor:
@@ -31,7 +32,8 @@ def stack(tensors: Iterable[Operand], axis: int = 0) -> Tensor:
     def backward(grad: Tensor, *_: object) -> Grads:
         return [grad[*[slice(None)] * axis, position] for position in range(len(parts))]
 
-    return record("stack", np.stack([x.data for x in parts], axis), parts, backward)
+    value = join([np.expand_dims(x.data, axis) for x in parts], axis)
+    return record("stack", value, parts, backward)
 
 
 def pad(x: Operand, widths: ArrayLike, value: float = 0) -> Tensor:

@@ -157,8 +157,7 @@ def _explained() -> Iterator[None]:
         if "captur" in str(error):  # CuPy's word for recording
             error.add_note(
                 "This step was being recorded as a CUDA graph, so it cannot read a value from the "
-                "GPU, send one to it, or multiply stacks of matrices. Pass data as arguments, "
-                "and call .item() on the results."
+                "GPU or send one to it. Pass data as arguments, and call .item() on the results."
             )
         raise
 

@@ -6,7 +6,7 @@ give the same bits. CuPy is imported on first use, and compiles each source with
 
 from .conv import conv_forward, conv_input_grad, conv_weight_grad
 from .conv_pool import conv_pool_forward, conv_pool_input_grad, conv_pool_weight_grad
-from .dense import column_sums, matmul
+from .dense import column_sums, matmul, matmul_stacks
 from .device import CudaUnavailableError, download, upload, use_gpu
 from .elementwise import dropout, relu, relu_backward
 from .graphs import Graph, is_recording
@@ -37,6 +37,7 @@ __all__ = [
     "dropout",
     "is_recording",
     "matmul",
+    "matmul_stacks",
     "max_pool_backward",
     "max_pool_forward",
     "recurrent_backward",

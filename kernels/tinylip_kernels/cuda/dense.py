@@ -2,11 +2,13 @@
 
 from math import prod
 
+import numpy as np
+
 from tinylip_kernels import Array
 from tinylip_kernels.geometry import expect
 
 from .device import empty
-from .launch import kernel
+from .launch import GRID_LIMIT, kernel
 from .tiles import TILE_THREADS, column_grid, tiling
 
 
@@ -21,6 +23,21 @@ def matmul(a: Array, b: Array, bias: Array | None = None) -> Array:
     operands = (*_as_stored(a), *_as_stored(b), bias)
     launch((tile.tiles, tile.parts), TILE_THREADS, *operands, parts, rows, columns, steps)
     return add_parts(parts)
+
+
+def matmul_stacks(a: Array, b: Array) -> Array:
+    """(..., M, K) @ (..., K, N), with the leading axes broadcast as in NumPy."""
+    stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    count, (rows, steps), columns = prod(stack), a.shape[-2:], b.shape[-1]
+    expect("the right matrices", b, (*b.shape[:-2], steps, columns), a.dtype)
+    a, b = (np.broadcast_to(x, stack + x.shape[-2:]).reshape(count, *x.shape[-2:]) for x in (a, b))
+    products, tile = empty((count, rows, columns), a.dtype), tiling(rows, columns)
+    launch = kernel("dense.cu", "matmul", a.dtype, TILE_COLUMNS=tile.columns)
+    for first in range(0, count, GRID_LIMIT):
+        some_a, some_b, out = (x[first : first + GRID_LIMIT] for x in (a, b, products))
+        operands = (some_a, False, some_b, False, None)
+        launch((tile.tiles, 1, len(out)), TILE_THREADS, *operands, out, rows, columns, steps)
+    return products.reshape(*stack, rows, columns)
 
 
 def column_sums(x: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from tinylip_kernels import Array
 from tinylip_kernels.geometry import Shape
 
-_NO_DEVICE = 100  # cudaErrorNoDevice
+_INSUFFICIENT_DRIVER, _NO_DEVICE = 35, 100  # values of cudaError
 _INSTALL = (
     "pip install 'tinylip[cuda13]', or 'tinylip[cuda12]' if nvidia-smi reports CUDA version 12"
 )
@@ -37,16 +37,15 @@ def _why_no_gpu(runtime: Any) -> str:
         if runtime.getDeviceCount():
             return ""
     except runtime.CUDARuntimeError as error:
-        # A version is 1000·major + 10·minor, and 0 where there is no driver.
-        driver, needed = runtime.driverGetVersion() // 1000, runtime.runtimeGetVersion() // 1000
+        driver = runtime.driverGetVersion() // 1000  # 1000·major + 10·minor, or 0 for no driver
         if driver == 0:
             return (
                 "CUDA needs an NVIDIA driver, and none was found. Install the one for your GPU; "
                 "in a container, start it with --gpus all."
             )
-        if driver < needed:
+        if error.status == _INSUFFICIENT_DRIVER:
             return (
-                f"The NVIDIA driver supports CUDA {driver}, but this CuPy needs CUDA {needed}. "
+                f"The NVIDIA driver supports CUDA {driver}, which is too old for this CuPy. "
                 f"Update the driver, or uninstall CuPy and run {_INSTALL}."
             )
         if error.status != _NO_DEVICE:

@@ -8,7 +8,7 @@ signature from its source, and checks and converts every argument to match.
 import operator
 import re
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ THREADS = 256  # in a block, unless a kernel has a reason of its own
 # Indices are 32-bit, which a GPU multiplies and divides much faster. This leaves room for a tile
 # to overhang the end of an array.
 LIMIT = 2_000_000_000
+GRID_LIMIT = 65535  # blocks along y and along z
 
 _REALS = {np.dtype(np.float32): "float", np.dtype(np.float64): "double"}
 _DTYPES = {
@@ -53,7 +54,7 @@ class Kernel:
             expected = len(self._converters)
             raise TypeError(f"{self.name} takes {expected} arguments, not {len(arguments)}")
         converted = tuple(map(operator.call, self._converters, arguments))
-        if blocks[0] > LIMIT or max(blocks[1:], default=0) > 65535 or prod(threads) > 1024:
+        if blocks[0] > LIMIT or max(blocks[1:], default=0) > GRID_LIMIT or prod(threads) > 1024:
             raise ValueError(f"{self.name} cannot run {blocks} blocks of {threads} threads")
         if prod(blocks):  # CuPy would turn no blocks into one
             self._function(blocks, threads, converted)
@@ -131,6 +132,7 @@ def _integer(label: str, value: Any) -> np.int32:
     return np.int32(value)
 
 
+@lru_cache(maxsize=1024)
 def _window(window: Window) -> Any:
     """CuPy passes a host array of one element by value, so a record stands for a struct."""
     if max(map(sum, zip(window.size, window.padding, window.reach, strict=True))) > LIMIT:

@@ -46,7 +46,6 @@ cuda = SimpleNamespace(
         CUDARuntimeError=CUDARuntimeError,
         driverGetVersion=lambda: 13000,
         getDeviceCount=lambda: 1,
-        runtimeGetVersion=lambda: 13000,
     ),
 )
 
