@@ -1,41 +1,87 @@
-"""Race tinylip against other frameworks."""
+"""Race tinylip against other frameworks, after checking that they compute the same thing."""
 
-import argparse
+import runpy
+import sys
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import tinylip as tl
-from benchmarks.engines import ENGINES
+from benchmarks import goals
+from benchmarks.harness import machine, output, tables
+from benchmarks.harness.lane import ROOT
+from benchmarks.harness.results import Report, Row
 from benchmarks.harness.track import Track
+from benchmarks.options import SECONDS, command_for, parse
+from benchmarks.suites import Suite
+from benchmarks.suites.drawn import drawn
+from benchmarks.suites.interfaces import Interfaces
 from benchmarks.suites.kernels import KERNELS
 from benchmarks.suites.models import INFERENCE, STEPS
 
-SUITES = {"steps": (STEPS, 1.0), "inference": (INFERENCE, 0.3), "kernels": (KERNELS, 0.12)}
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """The exit status is 1 if an engine of ours failed or was refused, or on a checked miss."""
+    given = parse(arguments)
+    status, described = 0, machine.describe(given.avx2)
+    with Track(given.engines, given.threads, given.avx2) as track:
+        for suite in given.suites:
+            peak = machine.peak(given.threads, given.avx2)
+            command = command_for(suite, given)
+            report = Report(Path(suite).stem, command, given.threads, given.avx2, peak, described)
+            print(f"{report.suite}: median, spread, share of peak, speed-up over the fastest peer")
+            for row in _rows(suite, track, given):
+                report.rows.append(row)
+                print(tables.line(report, row), flush=True)
+            if not report.rows:
+                sys.exit(f"Error: nothing in {suite} matches {' or '.join(given.only)}")
+            report.peak = max(peak, machine.peak(given.threads, given.avx2))
+            status |= _conclude(report, given)
+    return status
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suite", nargs="?", default="steps", choices=SUITES)
-    parser.add_argument("-k", "--only", action="append")
-    parser.add_argument("-e", "--engines", default="tinylip,torch")
-    parser.add_argument("-s", "--seconds", type=float)
-    parser.add_argument("-t", "--threads", type=int, default=tl.get_num_threads())
-    parser.add_argument("--avx2", action="store_true")
-    given = parser.parse_args()
-    suite, seconds = SUITES[given.suite]
-    engines = [ENGINES[name] for name in given.engines.split(",")]
-    with Track(engines, given.threads, given.avx2) as track:
-        for name, build in suite.items():
-            if any(fnmatchcase(name, pattern) for pattern in given.only or ["*"]):
-                tl.manual_seed(0)
-                row = track.race(
-                    name, build() if callable(build) else build, given.seconds or seconds
-                )
-                cells = [
-                    f"{engine} {e.failure or f'{e.median * 1e3:8.3f} ms {e.variant[9:]:5}'}"
-                    for engine, e in row.entries.items()
-                ]
-                print(f"{name:40}{row.speedup('tinylip') or 0:6.2f}x ", *cells, flush=True)
+def _rows(suite: str, track: Track, given: Namespace) -> Iterator[Row]:
+    def wanted(name: str) -> bool:
+        return not given.only or any(fnmatchcase(name, pattern) for pattern in given.only)
+
+    seconds = given.seconds or SECONDS.get(suite, 0.5)
+    if suite == "interfaces":
+        with TemporaryDirectory() as scratch:
+            yield from Interfaces(track, seconds, given.data, Path(scratch)).rows(wanted)
+        return
+    tl.manual_seed(0)
+    for name, workload in _workloads(suite, given).items():
+        if wanted(name):
+            tl.manual_seed(0)
+            yield track.race(name, workload() if callable(workload) else workload, seconds)
+            if given.fresh:
+                track.close()
+
+
+def _workloads(suite: str, given: Namespace) -> Suite:
+    if suite == "random":
+        return drawn(given.seed, given.count)
+    if suite in SECONDS:
+        return {"steps": STEPS, "inference": INFERENCE, "kernels": KERNELS}[suite]
+    sys.path.append(str(Path(suite).resolve().parent))  # for the modules beside it
+    workloads: Suite = runpy.run_path(suite).get("SUITE", {})
+    return workloads or sys.exit(f"Error: {suite} must define SUITE, a dict of workloads by name")
+
+
+def _conclude(report: Report, given: Namespace) -> bool:
+    missed = list(goals.misses(report))
+    print("", *tables.summary(report), *(f"Missed {miss}" for miss in missed), sep="\n")
+    print(tables.method(report), end="\n\n")
+    broken = any(e.failure and not e.peer for row in report.rows for e in row.entries.values())
+    if given.out:
+        output.save(report, given.out)
+    if given.publish:
+        pages = [] if broken else output.publish(report, ROOT)
+        print(f"Pages updated: {', '.join(page.name for page in pages) or 'none'}\n")
+    return broken or (given.check and bool(missed))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

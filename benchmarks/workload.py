@@ -22,6 +22,7 @@ Task = Literal[
     "backward",
     "forward and backward",
 ]
+WHOLE_PASSES = "step", "inference", "forward"  # the tasks that a GPU may replay as a CUDA graph
 
 # Adam costs the same at any rate. At a real one, a model would learn its one batch by heart in
 # mid-race, and the timings would be of vanishing gradients and not of what was checked.

@@ -1,4 +1,8 @@
-"""The contestants. Each is a module with `variants(workload, **options)`, and an environment."""
+"""The contestants. Each is an environment and a module, which has two functions.
+
+`start(**options)` runs once in the engine's process, and `variants(workload, **options)` for each
+workload.
+"""
 
 import os
 from collections.abc import Callable, Mapping
@@ -10,10 +14,14 @@ from tinylip_kernels import Array
 
 
 class Runner(NamedTuple):
-    """`call` is what gets timed. `read` turns its first result into arrays in tinylip's layout."""
+    """`call` is what gets timed, with `wait` for a device to finish.
+
+    `read` turns the first call's result into arrays in tinylip's layout.
+    """
 
     call: Callable[[], Any]
     read: Callable[[Any], dict[str, Array]]
+    wait: Callable[[], Any] | None = None
 
 
 # The ways in which an engine can do a workload, by name. It races with the fastest.
@@ -28,6 +36,11 @@ class Engine:
     options: Mapping[str, Any] = field(default_factory=dict)
     environment: Mapping[str, str] = field(default_factory=dict)
     peer: bool = True
+    slack: float = 1  # widens the tolerances, for an engine that rounds more than float32 does
+
+    @property
+    def device(self) -> str:
+        return str(self.options.get("device", "cpu"))
 
     @property
     def installed(self) -> bool:
@@ -38,16 +51,22 @@ class Engine:
 # of a framework's time. tinylip gets no such help: it runs as installed.
 KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
 
+TUNED: dict[str, Any] = {"tuned": True}
 OURS, TORCH, JAX = (f"benchmarks.engines.{name}" for name in ("ours", "pytorch", "xla"))
 ENGINES = {
     engine.name: engine
     for engine in [
         Engine("tinylip", OURS, peer=False),
         Engine("reference", OURS, options={"backend": "reference"}, peer=False),
-        Engine("torch", TORCH, ("torch",), {"tuned": True}, KEEP_MEMORY),
+        Engine("torch", TORCH, ("torch",), TUNED, KEEP_MEMORY),
         Engine("torch-default", TORCH, ("torch",)),
-        Engine("torch-compiled", TORCH, ("torch",), {"tuned": True, "compiled": True}, KEEP_MEMORY),
+        Engine("torch-compiled", TORCH, ("torch",), TUNED | {"compiled": True}, KEEP_MEMORY),
         Engine("jax", JAX, ("jax", "optax"), {}, KEEP_MEMORY | {"JAX_PLATFORMS": "cpu"}),
+        Engine("tinylip-cuda", OURS, ("cupy",), {"device": "cuda"}, peer=False),
+        Engine("torch-cuda", TORCH, ("torch",), TUNED | {"device": "cuda"}),
+        Engine(
+            "torch-cuda-tf32", TORCH, ("torch",), TUNED | {"device": "cuda", "tf32": True}, slack=20
+        ),
     ]
 }
 

@@ -1,33 +1,51 @@
 """tinylip, through the calls that any user would write."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import tinylip as tl
 from benchmarks.engines import Runner, Variants
-from benchmarks.workload import LEARNING_RATE, Workload, upstream
+from benchmarks.workload import LEARNING_RATE, WHOLE_PASSES, Workload, upstream
+from tinylip.training.capture import capture
 from tinylip_kernels import Array
 from tinylip_kernels.backends import load
 
 _for_life = ExitStack()
 
 
-def start(backend: str = "cpu") -> None:
+def start(backend: str = "cpu", device: str = "cpu") -> None:
     load(backend)  # counted as import, as the peers' libraries are
     _for_life.enter_context(tl.use_backend(backend))
+    tl.Tensor(0.0).to(device)
 
 
-def variants(workload: Workload, **_: Any) -> Variants:
-    return {"": lambda: runner(deepcopy(workload))}
+def variants(workload: Workload, backend: str = "cpu", device: str = "cpu") -> Variants:
+    if device == "cpu":
+        return {"": partial(runner, workload)}
+
+    def on_gpu(graph: bool) -> Runner:
+        call, read = runner(workload, device, graph)
+        return Runner(call, read, import_module("cupy").cuda.runtime.deviceSynchronize)
+
+    eager: Variants = {"eager": partial(on_gpu, False)}
+    return eager | {"graph": partial(on_gpu, True)} if workload.task in WHOLE_PASSES else eager
 
 
-def runner(workload: Workload) -> Runner:
+def runner(workload: Workload, device: str = "cpu", graph: bool = False) -> Runner:
+    workload = replace(workload, model=deepcopy(workload.model).to(device))
     model, task = workload.model.train(workload.task != "inference"), workload.task
-    x = tl.Tensor(workload.x, requires_grad=workload.needs_input_gradient)
+    x = tl.Tensor(workload.x).to(device)
+    x.requires_grad = workload.needs_input_gradient
     weights = list(workload.weights.values())
     wanted = [x] * x.requires_grad + weights
+
+    def bound(function: Callable[[tl.Tensor], Any]) -> Callable[[], Any]:
+        return partial(capture(function) if graph else function, x)
 
     def named(gradients: list[Any]) -> dict[str, Array]:
         return dict(zip(workload.gradient_names, (g.numpy() for g in gradients), strict=True))
@@ -35,28 +53,30 @@ def runner(workload: Workload) -> Runner:
     if task == "step":
         optimizer = tl.optim.Adam(weights, lr=LEARNING_RATE)
 
-        def step() -> Any:
+        def step(x: tl.Tensor) -> Any:
             optimizer.zero_grad()
             loss = model(x)
             loss.backward()
             optimizer.step()
             return loss
 
-        return Runner(step, lambda loss: {"loss": loss.numpy()} | named([w.grad for w in weights]))
+        return Runner(
+            bound(step), lambda loss: {"loss": loss.numpy()} | named([w.grad for w in weights])
+        )
 
     if not wanted:
 
-        def forward() -> Any:
+        def forward(x: tl.Tensor) -> Any:
             with tl.no_grad():
                 return model(x)
 
-        return Runner(forward, lambda y: {"output": y.numpy()})
+        return Runner(bound(forward), lambda y: {"output": y.numpy()})
 
     if not weights:
         for w in model.parameters():
             w.requires_grad = False
     y = model(x)
-    dy = tl.Tensor(upstream(y.shape))
+    dy = tl.Tensor(upstream(y.shape)).to(device)
     if task == "forward and backward":
         return Runner(lambda: tl.grad(model(x), wanted, upstream=dy), named)
     return Runner(partial(tl.grad, y, wanted, upstream=dy, retain_graph=True), named)

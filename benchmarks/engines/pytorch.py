@@ -1,31 +1,65 @@
 """PyTorch: as installed, tuned, or tuned and compiled."""
 
+from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import torch
 
 from benchmarks.engines import Runner, Variants
 from benchmarks.engines.torch_layers import Translation
-from benchmarks.workload import LEARNING_RATE, Workload, upstream
+from benchmarks.workload import CTC, LEARNING_RATE, WHOLE_PASSES, Workload, upstream
 from tinylip import nn
+from tinylip.nn.conv import Conv, ConvTranspose, Pool
 from tinylip_kernels import Array
 
+SPATIAL = Conv, ConvTranspose, Pool, nn.BatchNorm
 
-def start(tuned: bool = False, compiled: bool = False) -> None:
-    import torch._dynamo  # the first optimizer would import it, and be charged the time and memory
 
+def start(tuned: bool = False, device: str = "cpu", tf32: bool = False, **_: Any) -> None:
+    import_module("torch._dynamo")  # or the first optimizer is charged the time and memory for it
     torch.set_flush_denormal(tuned)
+    if device == "cuda":
+        torch.cuda.init()
+        torch.backends.cudnn.benchmark = True
+        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = tf32
 
 
-def variants(workload: Workload, tuned: bool = False, compiled: bool = False) -> Variants:
+def variants(
+    workload: Workload, tuned: bool = False, compiled: bool = False, device: str = "cpu", **_: Any
+) -> Variants:
     build = partial(runner, workload, tuned, compiled)
-    if not tuned or not workload.has(
-        nn.conv.Conv, nn.conv.ConvTranspose, nn.conv.Pool, nn.BatchNorm
-    ):
-        return {"": partial(build, False)}
-    # Channels-last usually wins, but not with few channels, nor in every kernel.
-    return {"channels last": partial(build, True), "channels first": partial(build, False)}
+    found: Variants = {"": partial(build, False)}
+    if tuned and workload.has(*SPATIAL):  # channels-last wins in most kernels, but not in all
+        found = {"channels last": partial(build, True), "channels first": partial(build, False)}
+    if device == "cpu":
+        return found
+    eager = {f"{name} eager".strip(): partial(_on_gpu, each, False) for name, each in found.items()}
+    graphs = {f"{name} graph".strip(): partial(_on_gpu, each, True) for name, each in found.items()}
+    # PyTorch's CTC loss reads its lengths on the host, which a CUDA graph cannot do.
+    return {**eager, **(graphs if workload.task in WHOLE_PASSES and not workload.has(CTC) else {})}
+
+
+def _on_gpu(build: Callable[[], Runner], graphed: bool) -> Runner:
+    with torch.device("cuda"):
+        call, read, _ = build()
+    if not graphed:
+        return Runner(call, read, torch.cuda.synchronize)
+    graph, side_stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    side_stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side_stream):  # cuDNN chooses its kernels before the recording
+        results = read(call())
+        call()
+    torch.cuda.current_stream().wait_stream(side_stream)
+    with torch.cuda.graph(graph):
+        call()
+
+    def replay() -> Any:
+        graph.replay()
+        return call  # which owns the tensors that the graph works on
+
+    return Runner(replay, lambda _: results, torch.cuda.synchronize)
 
 
 def runner(workload: Workload, tuned: bool, compiled: bool, channels_last: bool) -> Runner:
@@ -46,7 +80,9 @@ def runner(workload: Workload, tuned: bool, compiled: bool, channels_last: bool)
         return {name: restore(g).numpy(force=True) for name, restore, g in triples}
 
     if task == "step":
-        optimizer = torch.optim.Adam(weights, lr=LEARNING_RATE, fused=tuned or None)
+        optimizer = torch.optim.Adam(
+            weights, lr=LEARNING_RATE, fused=tuned or None, capturable=x.is_cuda
+        )
 
         def step() -> Any:
             optimizer.zero_grad()

@@ -5,11 +5,19 @@ from typing import Any
 
 import numpy as np
 
+from benchmarks.workload import Workload, layers_of
 from tinylip import nn
 from tinylip.nn.conv import Conv, MaxPool
 
 
-def pool_before_relu(layers: list[Any]) -> list[Any]:
+def tuned_layers(workload: Workload) -> list[Any]:
+    layers = list(layers_of(workload.model))
+    return _pool_before_relu(
+        _without_batch_norm(layers) if workload.task == "inference" else layers
+    )
+
+
+def _pool_before_relu(layers: list[Any]) -> list[Any]:
     """The two commute, and after the pool the ReLU has far fewer elements to visit."""
     layers = list(layers)
     for at in range(len(layers) - 1):
@@ -18,7 +26,7 @@ def pool_before_relu(layers: list[Any]) -> list[Any]:
     return layers
 
 
-def without_batch_norm(layers: list[Any]) -> list[Any]:
+def _without_batch_norm(layers: list[Any]) -> list[Any]:
     """For inference, fold each batch norm that follows a convolution into its weights."""
     kept: list[Any] = []
     for layer in layers:

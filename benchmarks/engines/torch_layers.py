@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from benchmarks.engines.rewrites import pool_before_relu, without_batch_norm
+from benchmarks.engines.rewrites import tuned_layers
 from benchmarks.harness.arithmetic import with_shapes
 from benchmarks.workload import CTC, CrossEntropy, SquaredError, Workload, layers_of
 from tinylip import Tensor, nn
-from tinylip.nn.conv import AvgPool, Conv, ConvTranspose, MaxPool, Pool
+from tinylip.nn.conv import Conv, ConvTranspose, MaxPool, Pool
 from tinylip.nn.recurrent import Recurrent
 from tinylip_kernels import Array
 
@@ -47,11 +47,7 @@ class Translation:
     def __init__(self, workload: Workload, tuned: bool, channels_last: bool) -> None:
         self.tuned, self.channels_last = tuned, channels_last
         self.counterparts: dict[Tensor, tuple[torch.Tensor, Rearrange]] = {}
-        layers = list(layers_of(workload.model))
-        if tuned and workload.task == "inference":
-            layers = without_batch_norm(layers)
-        layers = pool_before_relu(layers) if tuned else layers
-
+        layers = tuned_layers(workload) if tuned else list(layers_of(workload.model))
         self.model = torch.nn.Sequential()
         first = self.starts_first = _wants_channels_first(layers[0])
         previous = None
@@ -80,7 +76,7 @@ class Translation:
             case Conv() | ConvTranspose():
                 return self._convolution(layer)
             case Pool():
-                kind = {MaxPool: "MaxPool", AvgPool: "AvgPool"}[type(layer).__mro__[1]]
+                kind = "MaxPool" if isinstance(layer, MaxPool) else "AvgPool"
                 how = layer.kernel, layer.stride, layer.padding
                 return _build(f"{kind}{layer.dims}d", *how, ceil_mode=layer.ceil_mode)
             case Recurrent():

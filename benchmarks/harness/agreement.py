@@ -15,7 +15,9 @@ class DisagreementError(Exception):
     pass
 
 
-def compare(workload: Workload, got: dict[str, Array], expected: dict[str, Array]) -> float:
+def compare(
+    workload: Workload, got: dict[str, Array], expected: dict[str, Array], slack: float = 1
+) -> float:
     """The largest relative error, if it is within what float32 rounding explains."""
     if got.keys() != expected.keys():
         raise DisagreementError(f"it returned {list(got)}, not {list(expected)}")
@@ -33,7 +35,7 @@ def compare(workload: Workload, got: dict[str, Array], expected: dict[str, Array
         size = _root_mean_square if by_norm else _peak
         # Some gradients, such as a bias's before batch norm, are zero but for rounding.
         error = size(got[name] - right) / max(size(right), 1e-2 * largest, 1e-30)
-        if not error <= (NORM_TOLERANCE if by_norm else ELEMENT_TOLERANCE):  # NaN fails too
+        if not error <= slack * (NORM_TOLERANCE if by_norm else ELEMENT_TOLERANCE):  # NaN fails too
             raise DisagreementError(f"the {name} has a relative error of {error:.2g}")
         worst = max(worst, error)
     return worst

@@ -1,8 +1,6 @@
 """What a race found. Times are in seconds and memory is in bytes."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,6 +11,7 @@ class Entry:
     """One engine on one workload. It has either times or a `failure`."""
 
     peer: bool
+    device: str = "cpu"
     failure: str = ""
     variant: str = ""
     error: float | None = None
@@ -42,18 +41,59 @@ class Row:
     def times(self) -> dict[str, float]:
         return {name: entry.median for name, entry in self.entries.items() if entry.median}
 
-    @property
-    def fastest_peer(self) -> str | None:
-        peers = [name for name in self.times if self.entries[name].peer]
+    def rival(self, engine: str) -> str | None:
+        """The fastest peer on the same device as `engine`."""
+        device, entries = self.entries[engine].device, self.entries
+        peers = [n for n in self.times if entries[n].peer and entries[n].device == device]
         return min(peers, key=self.times.__getitem__, default=None)
 
     def speedup(self, engine: str) -> float | None:
-        """How many times as fast as the fastest peer `engine` is."""
-        if self.fastest_peer is None or engine not in self.times:
-            return None
-        return self.times[self.fastest_peer] / self.times[engine]
+        """How many times as fast as its rival `engine` is."""
+        rival = engine in self.times and self.rival(engine)
+        return self.times[rival] / self.times[engine] if rival else None
 
-    @classmethod
-    def from_dict(cls, stored: dict[str, Any]) -> Row:
-        entries = {name: Entry(**entry) for name, entry in stored["entries"].items()}
-        return cls(**stored | {"entries": entries})
+
+@dataclass
+class Report:
+    """One suite's rows. `peak` is the measured multiply-adds a second, on all `threads`."""
+
+    suite: str
+    command: str
+    threads: int
+    avx2: bool
+    peak: float
+    machine: dict[str, Any]
+    rows: list[Row] = field(default_factory=list)
+
+    @property
+    def label(self) -> str:
+        """Names its files, and its place in the docs."""
+        held_back = self.threads < self.machine["cores"]
+        threads = f"-{self.threads}-thread{'s' * (self.threads > 1)}"
+        return self.suite + threads * held_back + "-avx2" * self.avx2
+
+    @property
+    def engines(self) -> list[str]:
+        return list(dict.fromkeys(name for row in self.rows for name in row.entries))
+
+    @property
+    def contenders(self) -> list[str]:
+        """The engines that have a speed-up to show: ours, and the user's own kernels."""
+        ours = {n for row in self.rows for n, entry in row.entries.items() if not entry.peer}
+        return [name for name in self.engines if name in ours and self.speedups(name)]
+
+    def speedups(self, engine: str) -> dict[str, float]:
+        return {row.name: ratio for row in self.rows if (ratio := row.speedup(engine))}
+
+    def share_of_peak(self, row: Row, engine: str) -> float | None:
+        if row.multiply_adds and engine in row.times and row.entries[engine].device == "cpu":
+            return row.multiply_adds / row.times[engine] / self.peak
+        return None
+
+    def to_dict(self) -> dict[str, Any]:
+        stored = asdict(self)
+        for row, plain in zip(self.rows, stored["rows"], strict=True):
+            for name, entry in plain["entries"].items():
+                entry["speedup"] = None if entry["peer"] else row.speedup(name)
+                entry["share_of_peak"] = self.share_of_peak(row, name)
+        return stored

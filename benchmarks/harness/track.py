@@ -44,7 +44,9 @@ class Track:
             Engine(n, "benchmarks.engines.own", (), {"name": n}, peer=False) for n in workload.own
         ]
         row = Row(
-            name, {e.name: Entry(e.peer) for e in self.engines + own}, multiply_adds(workload)
+            name,
+            {e.name: Entry(e.peer, e.device) for e in self.engines + own},
+            multiply_adds(workload),
         )
         self._check(row, workload, self.engines + own)
         self._time(row, seconds)
@@ -58,12 +60,14 @@ class Track:
             with _noting_failure(row.entries[engine.name]) as entry:
                 loaded = self._lane(engine).ask("load", pickled)
                 results[engine.name], entry.first_call, entry.variant = loaded
-        row.judge = next((name for name in results if row.entries[name].peer), "reference")
+        slack = {engine.name: engine.slack for engine in engines}
+        judges = (name for name in results if row.entries[name].peer and slack[name] == 1)
+        row.judge = next(judges, "reference")
         expected = results.pop(row.judge, None)
         for name, got in results.items():
             with _noting_failure(row.entries[name]) as entry:
                 expected = expected or self._lane(ENGINES["reference"]).ask("load", pickled)[0]
-                entry.error = compare(workload, got, expected)
+                entry.error = compare(workload, got, expected, slack[name])
 
     def _time(self, row: Row, seconds: float) -> None:
         turns: dict[str, list[list[float]]] = {
@@ -83,7 +87,8 @@ class Track:
         for name in order:
             if not row.entries[name].failure:
                 row.entries[name].record(turns[name])
-                row.entries[name].memory = self.lanes[name].ask("peak_memory")
+                if row.entries[name].device == "cpu":
+                    row.entries[name].memory = self.lanes[name].ask("peak_memory")
 
     def _lane(self, engine: Engine) -> Lane:
         if engine.name in self.lanes and not self.lanes[engine.name].alive:

@@ -5,6 +5,7 @@ import pickle
 import sys
 import traceback
 from importlib import import_module
+from itertools import pairwise
 from multiprocessing.connection import Connection
 from time import perf_counter
 from typing import Any
@@ -42,22 +43,26 @@ class Worker:
         started = perf_counter()
         self.runner = build()
         result = self.runner.call()
+        if self.runner.wait:
+            self.runner.wait()
         first_call = perf_counter() - started
         results = {key: array.copy() for key, array in self.runner.read(result).items()}
-        seconds = min(self.turn(TRIAL_SECONDS)) if contested else 0
+        seconds = min(self.turn(TRIAL_SECONDS, calls=2)) if contested else 0
         return seconds, name, first_call, results, self.runner
 
     def settle(self) -> None:
         """Leave the check, the compiler and the slower variants out of the peak memory."""
         memory.settle()
 
-    def turn(self, seconds: float) -> list[float]:
-        """The time of each call that starts within `seconds`."""
-        call, marks = self.runner.call, [perf_counter()]
-        while marks[-1] - marks[0] < seconds or len(marks) < 2:
+    def turn(self, seconds: float, calls: int = 1) -> list[float]:
+        """The time of each call that starts within `seconds`, and of at least `calls`."""
+        (call, _, wait), marks = self.runner, [perf_counter()]
+        while marks[-1] - marks[0] < seconds or len(marks) <= calls:
             call()
+            if wait:
+                wait()
             marks.append(perf_counter())
-        return [end - start for start, end in zip(marks, marks[1:], strict=False)]  # noqa: RUF007
+        return [end - start for start, end in pairwise(marks)]
 
     def peak_memory(self) -> int | None:
         return memory.peak_above(self.baseline)

@@ -1,7 +1,7 @@
 """Training steps and single-clip inference of whole models."""
 
+from collections.abc import Callable
 from functools import partial
-from itertools import pairwise
 
 import numpy as np
 
@@ -9,31 +9,28 @@ from benchmarks.harness.arithmetic import output_shape
 from benchmarks.suites import Suite
 from benchmarks.workload import CrossEntropy, Workload, noise
 from tinylip import nn
+from tinylip.lipreading import build_model
+from tinylip.lipreading.clips import ClipShape
 from tinylip_kernels.geometry import Shape
 
-FULL, SMALL = (29, 30, 60, 1), (15, 15, 15, 1)
+FULL, SMALL = (29, 30, 60), (15, 15, 15)
 
 
-def cnn(clip: Shape, filters: Shape, hidden: int) -> nn.Sequential:
-    layers: list[nn.Module] = []
-    for i, o in pairwise((1, *filters)):
-        layers += [nn.Conv3D(i, o, 3, padding="same"), nn.ReLU(), nn.MaxPool3D(2)]
-    _, features = output_shape(nn.Sequential(*layers, nn.Flatten()), (1, *clip))
-    head = nn.Flatten(), nn.Dense(features, hidden), nn.ReLU(), nn.Dense(hidden, 2)
-    return nn.Sequential(*layers, *head)
+def _shipped(name: str, clip: ClipShape, classes: int) -> tuple[nn.Module, Shape]:
+    return build_model(name, clip, classes), (*clip, 1)
 
 
-def lstm(inputs: int, first: int, second: int) -> nn.Sequential:
-    last = nn.LSTM(first, second, return_sequences=False)
-    return nn.Sequential(nn.Flatten(2), nn.LSTM(inputs, first), last, nn.Dense(second, 2))
+def _lstm_512() -> tuple[nn.Module, Shape]:
+    return nn.Sequential(nn.LSTM(100, 512, return_sequences=False), nn.Dense(512, 2)), (29, 100)
 
 
-MODELS = {
-    "cnn3d": (lambda: cnn(FULL, (16, 24, 32), 32), FULL),
-    "cnn3d-small": (lambda: cnn(SMALL, (8, 16), 16), SMALL),
-    "lstm": (lambda: lstm(1800, 16, 32), FULL),
-    "lstm-small": (lambda: lstm(225, 16, 16), SMALL),
-    "lstm-512": (lambda: nn.Sequential(nn.LSTM(100, 512, False), nn.Dense(512, 2)), (29, 100)),
+# Each gives a model and the shape of one sample.
+MODELS: dict[str, Callable[[], tuple[nn.Module, Shape]]] = {
+    "cnn3d": partial(_shipped, "cnn3d", FULL, 2),
+    "cnn3d-small": partial(_shipped, "cnn3d-small", SMALL, 2),
+    "lstm": partial(_shipped, "lstm", FULL, 2),
+    "lstm-small": partial(_shipped, "lstm-small", SMALL, 2),
+    "lstm-512": _lstm_512,
 }
 
 
@@ -45,13 +42,13 @@ def classifying(model: nn.Module, shape: Shape) -> Workload:
 
 
 def _step(name: str) -> Workload:
-    build, clip = MODELS[name]
-    return classifying(build(), (32, *clip))
+    model, clip = MODELS[name]()
+    return classifying(model, (32, *clip))
 
 
 def _inference(name: str) -> Workload:
-    build, clip = MODELS[name]
-    return Workload(build(), noise(1, *clip), "inference")
+    model, clip = MODELS[name]()
+    return Workload(model, noise(1, *clip), "inference")
 
 
 STEPS: Suite = {name: partial(_step, name) for name in MODELS}

@@ -1,0 +1,67 @@
+"""Training steps of models drawn at random, so that no kernel can be tuned to a list of shapes."""
+
+from collections.abc import Callable
+from functools import partial
+from random import Random
+
+import numpy as np
+
+from benchmarks.harness.arithmetic import multiply_adds, output_shape
+from benchmarks.suites import Suite
+from benchmarks.suites.models import classifying
+from benchmarks.workload import Workload
+from tinylip import nn
+from tinylip_kernels.geometry import Shape
+
+MOST_MULTIPLY_ADDS = 4e9  # in a step; a larger model is drawn again, to keep the race short
+Drawn = tuple[str, nn.Sequential, Shape]
+
+
+def drawn(seed: int, count: int) -> Suite:
+    """Conv-pool and recurrent models in turn. A longer list starts with the shorter one."""
+    dice = Random(seed)
+    suite: dict[str, Callable[[], Workload]] = {}
+    while len(suite) < count:
+        draw = _recurrent if len(suite) % 2 else _conv_pool
+        name, body, shape = draw(dice)
+        model = nn.Sequential(*body, nn.Dense(output_shape(body, shape)[1], dice.randint(2, 60)))
+        if multiply_adds(Workload(model, np.broadcast_to(0, shape))) <= MOST_MULTIPLY_ADDS:
+            suite[f"{'×'.join(map(str, shape))} {name}"] = partial(classifying, model, shape)
+    return suite
+
+
+def _conv_pool(dice: Random) -> Drawn:
+    dims, kernel = dice.choice([2, 3]), dice.choice([3, 3, 3, 5])
+    size = [dice.randint(4, 30)] * (dims == 3) + [dice.randint(9, 64), dice.randint(9, 64)]
+    channels = dice.choice([1, 3, _between(dice, 1, 96)])
+    shape, padding = (
+        (_between(dice, 1, 64), *size, channels),
+        dice.choice(["same", "same", "valid"]),
+    )
+    conv, pool = (nn.Conv2D, nn.MaxPool2D) if dims == 2 else (nn.Conv3D, nn.MaxPool3D)
+    layers: list[nn.Module] = []
+    widths = []
+    for width in sorted(dice.randint(1, 96) for _ in range(dice.randint(1, 3))):
+        size = [(side - (kernel - 1) * (padding == "valid")) // 2 for side in size]
+        if min(size) < 1:
+            break
+        layers += [conv(channels, width, kernel, padding=padding), nn.ReLU(), pool(2)]
+        widths.append(channels := width)
+    if not layers:
+        return _conv_pool(dice)
+    name = f"conv{dims}d k{kernel} {padding} {'-'.join(map(str, widths))}"
+    return name, nn.Sequential(*layers, nn.Flatten()), shape
+
+
+def _recurrent(dice: Random) -> Drawn:
+    cell, both = dice.choice([nn.LSTM, nn.LSTM, nn.GRU, nn.RNN]), dice.random() < 0.3
+    shape = _between(dice, 1, 64), _between(dice, 5, 300), _between(dice, 1, 300)
+    widths = [dice.randint(8, 128) for _ in range(dice.randint(1, 2))]
+    inputs = [shape[2], widths[0] * (1 + both)]
+    layers = [cell(inputs[n], h, n + 1 < len(widths), both) for n, h in enumerate(widths)]
+    return f"{'bi' * both}{cell.cell} {'-'.join(map(str, widths))}", nn.Sequential(*layers), shape
+
+
+def _between(dice: Random, low: int, high: int) -> int:
+    """Uniform in the square root, so that small sizes turn up often and large ones still do."""
+    return round(dice.uniform(low**0.5, high**0.5) ** 2)
