@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from tinylip.cli import output
 from tinylip.cli.output import DeviceOption, JsonOption, RunArgument, print_table, warn
 from tinylip.cli.prepare import BoxOption, CropOption, SpeakersOption, WordsOption, data_options
 from tinylip.errors import InputError
@@ -21,6 +22,9 @@ def evaluate(
     test_only: Annotated[
         bool, typer.Option("--test-only", help="Score only the run's own test clips in DATA.")
     ] = False,
+    beam: output.BeamOption = None,
+    vocabulary: output.VocabularyOption = None,
+    grammar: output.GrammarOption = None,
     crop: CropOption = None,
     box: BoxOption = None,
     words: WordsOption = None,
@@ -37,7 +41,8 @@ def evaluate(
         print(clips.summary(), file=sys.stderr)
     elif used := [name for name, value in options.items() if value is not None]:
         raise InputError(f"--{used[0]} applies to DATA: tinylip evaluate RUN DATA --{used[0]} ...")
-    result = lipreading.evaluate(model, clips, test_only=test_only, progress=True)
+    decoding = output.given(beam=beam, vocabulary=vocabulary, grammar=grammar)
+    result = lipreading.evaluate(model, clips, test_only=test_only, progress=True, **decoding)
     if as_json:
         typer.echo(json.dumps(result.to_dict(), indent=2))
     else:

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -12,7 +12,22 @@ from tinylip.errors import InputError
 RunArgument = Annotated[Path, typer.Argument(help="A folder that `tinylip train` wrote.")]
 DeviceOption = Annotated[Literal["cpu", "cuda"], typer.Option(help="Where to compute.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
+BeamOption = Annotated[
+    int | None, typer.Option(help="Sentences: the beam's width, 32 unless given. 1 is greedy.")
+]
+VocabularyOption = Annotated[
+    str | None, typer.Option(metavar="FILE|grid", help="Sentences: read only these words.")
+]
+GrammarOption = Annotated[
+    str | None,
+    typer.Option(metavar="FILE|grid", help="Sentences: read one word from each line, in turn."),
+]
 ReplaceOption = Annotated[bool, typer.Option("--overwrite", help="Replace the file if it exists.")]
+
+
+def given(**options: object) -> dict[str, Any]:
+    """The options that the user typed."""
+    return {name: value for name, value in options.items() if value is not None}
 
 
 def printable(text: object) -> str:

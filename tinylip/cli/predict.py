@@ -26,6 +26,9 @@ def predict(
         Path | None, typer.Option(metavar="FILE.png", help="Save a picture of what the model saw.")
     ] = None,
     overwrite: ReplaceOption = False,
+    beam: output.BeamOption = None,
+    vocabulary: output.VocabularyOption = None,
+    grammar: output.GrammarOption = None,
     crop: CropOption = None,
     box: BoxOption = None,
     device: DeviceOption = "cpu",
@@ -49,10 +52,11 @@ def predict(
         settings = model.preprocessing
         model.preprocessing = replace(settings, crop=crop or "fixed", box=pixels, box_frame=None)
 
+    decoding = output.given(beam=beam, vocabulary=vocabulary, grammar=grammar)
     pictured, rows = [], []
     for video in videos:
         try:
-            result = lipreading.predict(model, video, start=start, end=end, top=top)
+            result = lipreading.predict(model, video, start=start, end=end, top=top, **decoding)
         except InputError as error:  # one bad file does not stop the rest
             print(f"Error: {printable(error)}", file=sys.stderr)
             rows.append({"file": video, "label": None, "probability": None, "error": str(error)})

@@ -9,6 +9,8 @@ from tinylip.lipreading.recipe import Recipe
 
 # Each name's file, which lists its recipes in RECIPES, and a line for `tinylip info`.
 MODELS = {
+    "tinylip": ("modern", "convolutions and a bidirectional GRU"),
+    "lipnet": ("lipnet", "spells whole sentences, with CTC (after Assael et al., 2016)"),
     "cnn3d": ("heimbach", "three 3D convolutions (Heimbach, 2018)"),
     "lstm": ("heimbach", "two LSTM layers on raw pixels (Heimbach, 2018)"),
     "cnn3d-small": ("heimbach", "two 3D convolutions on 15 frames of 15x15"),
@@ -16,7 +18,7 @@ MODELS = {
     "cnn3d-toy": ("heimbach", "one filter on 2 frames of 2x2"),
     "rnn-toy": ("heimbach", "one recurrent unit on 2 frames of 2x2"),
 }
-DEFAULT_MODEL = "cnn3d"
+DEFAULT_MODEL = "tinylip"
 
 
 def recipe_for(model: str | Recipe) -> Recipe:
