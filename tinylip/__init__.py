@@ -4,7 +4,16 @@ from tinylip import nn, ops, optim
 from tinylip.autograd import no_grad
 from tinylip.ops.custom import custom_op
 from tinylip.random import manual_seed
-from tinylip.study import gradcheck
+from tinylip.study import (
+    detect_anomaly,
+    draw,
+    explain,
+    flow_by_layer,
+    flow_by_time,
+    gradcheck,
+    profile,
+    saliency,
+)
 from tinylip.tensor import Tensor, grad
 from tinylip.training.capture import capture
 from tinylip_kernels.backends import get_num_threads, set_num_threads, use_backend
@@ -13,6 +22,11 @@ __all__ = [
     "Tensor",
     "capture",
     "custom_op",
+    "detect_anomaly",
+    "draw",
+    "explain",
+    "flow_by_layer",
+    "flow_by_time",
     "get_num_threads",
     "grad",
     "gradcheck",
@@ -21,6 +35,8 @@ __all__ = [
     "no_grad",
     "ops",
     "optim",
+    "profile",
+    "saliency",
     "set_num_threads",
     "use_backend",
 ]

@@ -8,6 +8,7 @@ import typer
 
 from tinylip.cli.demo import demo
 from tinylip.cli.evaluate import evaluate
+from tinylip.cli.gradcheck import gradcheck
 from tinylip.cli.info import info
 from tinylip.cli.predict import predict
 from tinylip.cli.prepare import prepare
@@ -27,6 +28,7 @@ app.command()(prepare)
 app.command()(train)
 app.command()(evaluate)
 app.command()(predict)
+app.command()(gradcheck)
 app.command()(info)
 
 

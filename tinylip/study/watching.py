@@ -1,10 +1,12 @@
 """What the study tools share: attaching an observer, and finding source lines."""
 
+import ast
 import inspect
 import linecache
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from textwrap import dedent
 from types import FrameType
@@ -13,9 +15,7 @@ from typing import Any, NamedTuple
 from tinylip.autograd import Observer, observers
 
 PACKAGE = Path(__file__).parents[1]
-_ENGINE = tuple(
-    str(PACKAGE / part) for part in ("autograd.py", "tensor.py", "ops/", "nn/", "study/")
-)
+_ENGINE = tuple(str(PACKAGE / part) for part in ("autograd", "tensor", "ops", "nn", "study"))
 
 
 @contextmanager
@@ -78,3 +78,23 @@ def source_of(function: Callable[..., Any]) -> Source | None:
     last = max(end or 0 for _, end, _, _ in code.co_positions())
     lines = linecache.getlines(code.co_filename)[code.co_firstlineno - 1 : last]
     return Source(code.co_filename, code.co_firstlineno, dedent("".join(lines)).rstrip())
+
+
+def op_around(rule: Source) -> Source:
+    """The whole op, forward and backward: the innermost function within which a rule begins."""
+    lines = linecache.getlines(rule.file)
+    around = [span for span in _functions("".join(lines)) if span[0] < rule.line <= span[1]]
+    if not around:
+        return rule
+    first, last = max(around)
+    return Source(rule.file, first, dedent("".join(lines[first - 1 : last])).rstrip())
+
+
+@lru_cache(maxsize=32)
+def _functions(text: str) -> list[tuple[int, int]]:
+    """The first and last line of each function."""
+    try:
+        nodes = ast.walk(ast.parse(text))
+    except SyntaxError:  # the file was edited after it was imported
+        return []
+    return [(n.lineno, n.end_lineno or n.lineno) for n in nodes if isinstance(n, ast.FunctionDef)]

@@ -97,7 +97,7 @@ def _check(whole: Subject, orders: int, settings: Settings, report: Report) -> N
         report.rows += [replace(finding.row, order=order) for finding in findings]
         what = "gradient" if order == 1 else "second derivative"
         if wrong := [finding for finding in findings if finding.row.worst]:
-            report.problem = f"the {what} is wrong for {listing(f.row.name for f in wrong)}"
+            report.problem = f"the {what} is wrong for {listing([f.row.name for f in wrong], 3)}"
             report.fault, report.cause = blame(whole, order, settings)
             report.cause = report.cause or likely_cause(wrong[0], settings)
             return

@@ -95,8 +95,8 @@ def _compare_input(probe: Probe, gradient: Array, settings: Settings, floor: flo
 
     if not np.isfinite(gradient).all():
         element = int(np.argmin(np.isfinite(gradient)))
-        worst = describe(element, Verdict("wrong", probe.difference(probe.along(element), 1e-6)))
-        return Finding(replace(row, passed=False, error=np.inf, worst=worst), probe, gradient)
+        first = describe(element, Verdict("wrong", probe.difference(probe.along(element), 1e-6)))
+        return Finding(replace(row, passed=False, error=np.inf, worst=first), probe, gradient)
 
     count = gradient.size if by_element else settings.directions
     kink, worst, step, checked, error, doubt = None, None, 1e-6, 0, 0.0, 0.0
@@ -155,7 +155,8 @@ def _narrow(probe: Probe, gradient: Array, direction: Array, verdict: Verdict) -
         part = np.zeros(direction.size)
         part[start:stop] = direction.ravel()[start:stop]
         found = probe.difference(part.reshape(direction.shape), verdict.difference.step)
-        miss = found.bend if verdict.outcome == "kink" else found.slope - part @ gradient.ravel()
+        claimed = float(np.vdot(part, gradient))
+        miss = found.bend if verdict.outcome == "kink" else found.slope - claimed
         return float(np.nan_to_num(abs(miss), nan=np.inf))
 
     start, stop = 0, direction.size

@@ -68,9 +68,9 @@ class Probe:
         return change
 
     def difference(self, direction: Array, step: float) -> Difference:
-        left = -np.vdot(self.upstream, self.change(-step * direction)) / step
-        right = np.vdot(self.upstream, self.change(step * direction)) / step
-        return Difference(step, float(left), float(right))
+        before = float(np.vdot(self.upstream, self.change(-step * direction)))
+        after = float(np.vdot(self.upstream, self.change(step * direction)))
+        return Difference(step, 0 - before / step, after / step)
 
     def judge(self, direction: Array, gradient: Array, rtol: float, floor: float) -> Verdict:
         """Is `gradient` right along `direction`? Errors below `floor` are its own rounding."""
@@ -87,7 +87,7 @@ class Probe:
             if abs(found.slope - claimed) <= tolerance and abs(found.bend) <= 100 * tolerance:
                 return Verdict("right", found)
             tried.append(found)
-            if len(tried) == 2 and _is_kink(*tried, noise):
+            if len(tried) == 2 and _is_kink(tried[0], found, noise):
                 return Verdict("kink", found)
         best, doubt = _most_trusted(tried, noise)
         if not isfinite(doubt):

@@ -5,6 +5,7 @@ from math import inf, isfinite
 from textwrap import fill
 from typing import NamedTuple
 
+from tinylip.study.text import table
 from tinylip.study.watching import Source
 
 
@@ -91,21 +92,23 @@ class Report:
         return "\n".join(lines).rstrip()
 
     def _table(self) -> list[str]:
-        table = [("input", "shape", "order", "checked", "error", "")]
+        rows = [("input", "shape", "order", "checked", "error", "")]
         for row in self.rows:
             unit = "element" if row.by_element else "direction"
             checked = f"{row.checked} {unit}{'s' * (row.checked != 1)}" if row.passed else ""
             verdict = "ok" if row.passed else "WRONG" if row.worst else "not checked"
             cells = row.name, str(row.shape), str(row.order), checked, f"{row.error:.1e}", verdict
-            table.append(cells)
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        return ["  " + "  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table]
+            rows.append(cells)
+        return [f"  {line}" for line in table(rows)]
 
     def _diagnosis(self) -> list[str]:
         lines = []
         if wrong := [(row.worst, row.name) for row in self.rows if row.worst]:
             worst, name = max(wrong, key=lambda pair: pair[0].error)
-            slopes = f"backward gives {worst.claimed:.7g}, finite differences {worst.measured:.7g}"
+            slopes = (
+                f"for a random upstream gradient, backward gives {worst.claimed:.7g} but finite "
+                f"differences give {worst.measured:.7g}"
+            )
             lines.append(_labelled("Worst element", f"{worst.named(name)}: {slopes}"))
         if self.fault:
             op, rule, called_at, which = self.fault

@@ -1,0 +1,193 @@
+"""The backward pass, step by step."""
+
+import html
+import sys
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from textwrap import indent
+from typing import NamedTuple
+
+import numpy as np
+
+from tinylip.autograd import Grads, Observer
+from tinylip.study.graph import Names, inputs_of, name_all, ops_behind, shape_text
+from tinylip.study.rules import RULES, Rule
+from tinylip.study.text import numbers, printable, rms
+from tinylip.study.watching import Source, in_engine, source_of, watching
+from tinylip.tensor import Operand, Tensor, gradients
+from tinylip_kernels import Array
+
+MOST_OPS = 5000
+
+
+class Summary(NamedTuple):
+    """An array's typical and largest element, and its values if there are few."""
+
+    rms: float
+    largest: float
+    values: Array | None
+
+    def __str__(self) -> str:
+        if self.values is not None:
+            return numbers(self.values)
+        return f"rms {self.rms:.3g}, largest {self.largest:.3g}"
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A tensor in the graph."""
+
+    name: str
+    shape: str
+    summary: Summary
+    kind: str  # "op", "leaf" or "constant"
+
+
+class Share(NamedTuple):
+    """What a step hands to one input. `total` is there if an earlier step had handed it some."""
+
+    symbol: str
+    value: Value
+    gradient: Summary | None
+    total: Summary | None
+    broadcast: bool
+
+
+class Step(NamedTuple):
+    """One application of the chain rule. An op of the user's own has a source, but no `rule`."""
+
+    op: str
+    rule: Rule | None
+    source: Source | None
+    result: Value
+    upstream: Summary | None
+    shares: list[Share]
+
+    @property
+    def call(self) -> str:
+        return f"{self.result.name} = {self.op}({', '.join(s.value.name for s in self.shares)})"
+
+    def quantities(self) -> list[tuple[str, str, Summary | None, str]]:
+        """The symbol, meaning, value and a remark for each input, the result and each gradient."""
+        name = self.result.name
+        rows: list[tuple[str, str, Summary | None, str]] = [
+            (share.symbol, share.value.name, share.value.summary, share.value.shape)
+            for share in self.shares
+        ]
+        rows.append(("y", name, self.result.summary, self.result.shape))
+        rows.append(("g", f"∂L/∂{name}", self.upstream, self.result.shape))
+        for symbol, value, gradient, total, broadcast in self.shares:
+            if value.kind != "constant":
+                remark = value.shape + ", summed over copies" * broadcast
+                rows.append((f"d{symbol}", f"to ∂L/∂{value.name}", gradient, remark))
+            if total is not None:
+                rows.append(("", f"∂L/∂{value.name} so far", total, "the shares add up"))
+        return rows
+
+
+@dataclass(repr=False)
+class Explanation:
+    """The result of `explain`. Print it, let a notebook show it, or `save` it as a web page.
+
+    Attributes:
+        steps: The steps in the order of the backward pass.
+    """
+
+    steps: list[Step]
+
+    def html(self) -> str:
+        """One page that needs no network and no other file."""
+        from tinylip.study.page import render
+
+        return render(self.steps)
+
+    def save(self, path: str | PathLike[str]) -> Path:
+        """Write the page to `path`."""
+        Path(path).write_text(self.html(), encoding="utf-8")
+        return Path(path)
+
+    def _repr_html_(self) -> str:
+        frame = 'sandbox="allow-scripts" title="The backward pass" width="100%" height="640"'
+        return f'<iframe {frame} style="border: 0" srcdoc="{html.escape(self.html())}"></iframe>'
+
+    def __repr__(self) -> str:
+        lines = [f"The backward pass from L = {self.steps[0].result.name}"]
+        for number, step in enumerate(self.steps, 1):
+            lines += ["", f"Step {number} of {len(self.steps)}: {step.call}"]
+            if step.rule:
+                lines += [f"  y = {step.rule.forward}", f"  {step.rule.backward}"]
+            elif step.source:
+                lines += [f"  {step.source}", *step.source.listing().splitlines()]
+            rows = step.quantities()
+            labels = [f"{symbol:<3} {meaning} ({remark})" for symbol, meaning, _, remark in rows]
+            width = min(max(map(len, labels)), 60)
+            for label, (_, _, summary, _) in zip(labels, rows, strict=True):
+                label = f"    {label:<{width}}  "
+                lines.append(label + indent(str(summary or "none"), " " * len(label))[len(label) :])
+        return "\n".join(lines)
+
+
+def explain(
+    loss: Tensor, names: Names | None = None, upstream: Operand | None = None, values: int = 24
+) -> Explanation:
+    """Run the backward pass and keep every step. The graph and each `.grad` stay as they were.
+
+    Args:
+        loss: The tensor to start from. Call this before `loss.backward()` frees its graph.
+        names: Tensors and modules by name, or a module. The default is the caller's variables.
+        upstream: ∂L/∂loss, if `loss` is not a scalar.
+        values: Arrays up to this size are shown in full, and larger ones by their size.
+    """
+    results = ops_behind(loss, MOST_OPS)
+    if names is None:
+        caller = sys._getframe(1)
+        names = {**caller.f_globals, **caller.f_locals}
+    recorder = _Recorder(name_all(results, names), values)
+    with watching(recorder):
+        gradients(loss, upstream, None, create_graph=False, retain_graph=True)
+    # An op that no gradient reaches, because a rule gave None, still appears.
+    return Explanation(
+        [recorder.steps.get(x) or recorder.step(x, None, []) for x in reversed(results)]
+    )
+
+
+class _Recorder(Observer):
+    def __init__(self, names: dict[Tensor, str], most_shown: int) -> None:
+        self.most_shown = most_shown
+        self.values = {x: self.value(x, name) for x, name in names.items()}
+        self.totals: dict[Tensor, Array] = {}
+        self.steps: dict[Tensor, Step] = {}
+
+    def summary(self, array: Array) -> Summary:
+        largest = float(np.abs(array).max(initial=0))
+        return Summary(rms(array), largest, array if array.size <= self.most_shown else None)
+
+    def value(self, x: Tensor, name: str) -> Value:
+        kind = "op" if x.node else "leaf" if x.requires_grad else "constant"
+        return Value(name, shape_text(x), self.summary(x.numpy()), kind)
+
+    def backward(self, output: Tensor, grad: Tensor, input_grads: Grads) -> None:
+        if output in self.values:  # and not in a graph that some rule has made for itself
+            self.totals.pop(output, None)
+            self.steps[output] = self.step(output, grad, input_grads)
+
+    def step(self, output: Tensor, grad: Tensor | None, input_grads: Grads) -> Step:
+        assert output.node is not None and output.node.backward is not None
+        op, inputs, source = output.node.name, inputs_of(output), source_of(output.node.backward)
+        rule = RULES.get(op) if source and in_engine(source.file) else None
+        symbols = rule.inputs if rule and rule.inputs else [f"x{at}" for at in range(len(inputs))]
+        shares = []
+        for at, (symbol, x) in enumerate(zip(symbols, inputs, strict=False)):
+            gradient = total = None
+            if input_grads and (share := input_grads[at]) is not None:
+                array = share.numpy()
+                gradient = self.summary(array)
+                if x in self.totals:
+                    array = np.asarray(array + self.totals[x])
+                    total = self.summary(array)
+                self.totals[x] = array
+            broadcast = rule is not None and rule.inputs == ("a", "b") and x.size < output.size
+            shares.append(Share(symbol, self.values[x], gradient, total, broadcast))
+        upstream = None if grad is None else self.summary(grad.numpy())
+        return Step(printable(op), rule, source, self.values[output], upstream, shares)

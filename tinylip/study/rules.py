@@ -1,0 +1,89 @@
+"""Each built-in op's backward rule as an equation, for `explain`.
+
+y is the op's result, g is ∂L/∂y, and dx is what the op adds to ∂L/∂x.
+"""
+
+from typing import NamedTuple
+
+
+class Rule(NamedTuple):
+    inputs: tuple[str, ...]  # the symbol for each input; empty if there can be any number
+    forward: str
+    backward: str
+
+
+def _rule(inputs: str, forward: str, backward: str) -> Rule:
+    return Rule(tuple(inputs.split()), forward, backward)
+
+
+_TIME_LOOP = (
+    "from the last step to the first: dh += g[t];  dp[t] and dq from the cell's equations;  "
+    "dW += hᵀ·dq;  dh ← dq·Wᵀ"
+)
+_SPARSE = "for each window's winner only: dW += g·patch;  dx[patch] += g·W;  db += g"
+
+# fmt: off
+RULES = {
+    "add": _rule("a b", "a + b", "da = g;  db = g"),
+    "subtract": _rule("a b", "a − b", "da = g;  db = −g"),
+    "negate": _rule("x", "−x", "dx = −g"),
+    "multiply": _rule("a b", "a·b", "da = g·b;  db = g·a"),
+    "divide": _rule("a b", "a / b", "da = g / b;  db = −g·y / b"),
+    "power": _rule("a b", "aᵇ", "da = g·b·aᵇ⁻¹;  db = g·y·log a"),
+    "matmul": _rule("A B", "A·B", "dA = g·Bᵀ;  dB = Aᵀ·g"),
+    "sum": _rule("x", "Σ x", "dx = g, copied to every term"),
+    "max": _rule("x", "max x", "dx = g at the maximum, and 0 elsewhere"),
+    "reshape": _rule("x", "x, reshaped", "dx = g, in the shape of x"),
+    "transpose": _rule("x", "x, with its axes reordered", "dx = g, with the axes put back"),
+    "broadcast": _rule("x", "x, copied along new axes", "dx = Σ g over the copies"),
+    "index": _rule("x", "x[i]", "dx = 0;  dx[i] += g"),
+    "scatter": _rule("x", "zeros, with x added at i", "dx = g[i]"),
+    "copy": _rule("x", "x", "dx = g"),
+    "astype": _rule("x", "x, in another dtype", "dx = g, in the dtype of x"),
+    "to": _rule("x", "x, on another device", "dx = g, on the device of x"),
+    "constant": _rule("x", "a gradient that does not depend on x", "dx = 0"),
+    "concatenate": _rule("", "the inputs, end to end", "each input takes its own slice of g"),
+    "stack": _rule("", "the inputs, along a new axis", "input k takes g[k]"),
+    "pad": _rule("x", "x, with a border", "dx = g, without the border"),
+    "where": _rule("a b", "a where c holds, else b", "da = g·[c];  db = g·[not c]"),
+    "exp": _rule("x", "eˣ", "dx = g·y"),
+    "log": _rule("x", "log x", "dx = g / x"),
+    "sqrt": _rule("x", "√x", "dx = g / 2y"),
+    "abs": _rule("x", "|x|", "dx = g·sign x"),
+    "tanh": _rule("x", "tanh x", "dx = g·(1 − y²)"),
+    "sigmoid": _rule("x", "1 / (1 + e⁻ˣ)", "dx = g·y·(1 − y)"),
+    "softplus": _rule("x", "log(1 + eˣ)", "dx = g·sigmoid x"),
+    "relu": _rule("x", "max(x, 0)", "dx = g·[y > 0]"),
+    "relu mask": _rule("x", "x·mask", "dx = g·mask"),
+    "dropout": _rule("x", "x·mask / (1 − p)", "dx = g·mask / (1 − p)"),
+    "softmax": _rule("x", "eˣ / Σ eˣ", "dx = y·(g − Σ g·y)"),
+    "log softmax": _rule("x", "x − log Σ eˣ", "dx = g − eʸ·Σ g"),
+    "dense": _rule("x W b", "x·W + b", "dx = g·Wᵀ;  dW = xᵀ·g;  db = Σ g over rows"),
+    "add bias": _rule("x b", "x + b", "dx = g;  db = Σ g over positions"),
+    "bias gradient": _rule("x", "Σ x over rows", "dx = g, copied to every row"),
+    "conv": _rule("x W b", "Σₖ x[o + k]·W[k] + b",
+                  "dx[o + k] += g[o]·W[k]ᵀ;  dW[k] = Σₒ x[o + k]ᵀ·g[o];  db = Σₒ g[o]"),
+    "conv transpose": _rule("x W", "the sum of x[o]·W[k]ᵀ, each placed at o + k",
+                            "dx[o] = Σₖ g[o + k]·W[k];  dW[k] = Σₒ g[o + k]ᵀ·x[o]"),
+    "conv weight gradient": _rule("x u", "Σₒ x[o + k]ᵀ·u[o]",
+                                  "dx[o + k] += u[o]·g[k]ᵀ;  du[o] = Σₖ x[o + k]·g[k]"),
+    "conv pool": _rule("x W b", "max pool(conv(x, W) + b)", _SPARSE),
+    "conv pool relu": _rule("x W b", "relu(max pool(conv(x, W) + b))", f"where y > 0, {_SPARSE}"),
+    "max pool": _rule("x", "the maximum of each window", "dx[winner] += g"),
+    "max unpool": _rule("x", "x, placed at the winners", "dx = g[winner]"),
+    "average pool": _rule("x", "the mean of each window of n", "dx[window] += g / n"),
+    "average unpool": _rule("x", "x / n, spread over each window", "dx = the mean of g's window"),
+    "batch norm": _rule("x γ β", "γ·x̂ + β, with x̂ = (x − μ) / σ",
+                        "dx = γ / σ·(g − mean g − x̂·mean(g·x̂));  dγ = Σ g·x̂;  dβ = Σ g"),
+    "rnn": _rule("p W h₀", "every h[t] = tanh(p[t] + q), with q = h[t − 1]·W", _TIME_LOOP),
+    "lstm": _rule("p W state", "every h[t] = o·tanh c, with c ← f·c + i·g̃ and q = h[t − 1]·W",
+                  f"{_TIME_LOOP};  dc ← dc·f"),
+    "gru": _rule("p W h₀ b", "every h[t] = (1 − z)·n + z·h[t − 1], with q = h[t − 1]·W",
+                 f"{_TIME_LOOP} + dh·z"),
+    "cross entropy": _rule("x", "−Σ target·log softmax x / N", "dx = g·(softmax x − target) / N"),
+    "binary cross entropy": _rule("p t", "−t·log p − (1 − t)·log(1 − p)",
+                                  "dp = g·(p − t) / (p·(1 − p));  dt = g·log((1 − p) / p)"),
+    "ctc": _rule("x", "−log Σ P(path), over the paths that spell the target",
+                 "dx = g·(softmax x − the share of those paths that emits each class)"),
+}
+# fmt: on
