@@ -3,7 +3,7 @@
     python -m benchmarks.gpu [STAGE ...] [--data PREPARED] [--out FOLDER]
 
 Each stage runs in processes of its own, with a time limit, and a failure does not stop the rest.
-Their output goes to FOLDER/gpu.log, and the race's table to FOLDER/steps.md.
+Their output goes to FOLDER/gpu.log, and the race's table and chart to FOLDER.
 """
 
 import argparse
@@ -28,6 +28,7 @@ ROOT = Path(__file__).resolve().parents[1]
 PYTHON = sys.executable
 PYTEST = ["-q", "--tb=short", "-m", "cuda and not emulated"]
 GRAPH_TESTS = ["tests/cuda/test_capture.py", "tests/cuda/test_fit.py"]
+RACERS = "tinylip-cuda,torch-cuda-eager,torch-cuda,torch-cuda-tf32"
 SANITIZERS = ("memcheck", "racecheck", "synccheck", "initcheck")
 # CuPy's pool would hide an overrun inside one of its blocks, and hand out used memory as new.
 UNPOOLED = "import cupy, pytest, sys; cupy.cuda.set_allocator(None); sys.exit(pytest.main())"
@@ -50,7 +51,7 @@ def stages(out: Path, data: Path | None) -> dict[str, Stage]:
         "sanitizer": Stage(100, [[*sanitizer, tool, *kernel_tests] for tool in SANITIZERS]),
         "graphs": Stage(80, [[*pytest, *GRAPH_TESTS]]),
         "training": Stage(90, [_calling(train, str(data or ""))]),
-        "race": Stage(150, [[*race, "-e", "tinylip-cuda,torch-cuda,torch-cuda-tf32"]]),
+        "race": Stage(150, [[*race, "-e", RACERS]]),
         "profile": Stage(40, [_calling(profile, "cnn3d", "lstm")]),
         "ladder": Stage(20, [[PYTHON, "kernels/ladders/conv_cuda/ladder.py"]]),
     }
@@ -63,7 +64,9 @@ def train(data: str, model: str = "cnn3d", epochs: int = 12) -> None:
 
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        clips = data or lipreading.prepare(render_words(folder / "videos"), folder / "data", crop="none")
+        clips = data or lipreading.prepare(
+            render_words(folder / "videos"), folder / "data", crop="none"
+        )
         lipreading.train(clips, folder / "run", model, epochs=epochs, device="cuda", progress=True)
         on_gpu = json.loads((folder / "run" / "evaluation.json").read_text())
         with tl.use_backend("reference"):  # which needs no compiling
@@ -82,10 +85,14 @@ def profile(*models: str, replays: int = 20) -> None:
     """Where a step's time goes. PyTorch's profiler sees every kernel in the process, ours too."""
     import torch.profiler
 
+    from benchmarks.engines.ours import runner
     from benchmarks.suites.models import STEPS
 
+    torch.cuda.init()
     for name in models:
-        step = _replayed_step(STEPS[name]())
+        step = runner(STEPS[name](), "cuda", graph=True).call
+        for _ in range(3):  # run, record, replay
+            step().item()
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as seen:
             for _ in range(replays):
                 loss = step()
@@ -99,26 +106,14 @@ def profile(*models: str, replays: int = 20) -> None:
             print(f"{launch.time_range.elapsed_us():9.1f}  {launch.name[:70]}")
 
 
-def _replayed_step(workload) -> Callable[[], tl.Tensor]:  # type: ignore[no-untyped-def]
-    model, x = workload.model.to("cuda"), tl.Tensor(workload.x).to("cuda")
-    optimizer = tl.optim.Adam(model.parameters(), lr=1e-7)
-
-    @tl.capture
-    def step(x: tl.Tensor) -> tl.Tensor:
-        optimizer.zero_grad()
-        loss: tl.Tensor = model(x)
-        loss.backward()
-        optimizer.step()
-        return loss
-
-    for _ in range(3):
-        step(x).item()
-    return lambda: step(x)
-
-
 def _calling(function: Callable[..., None], *arguments: str) -> Command:
     name = function.__name__
-    return [PYTHON, "-c", f"import sys, benchmarks.gpu as gpu; gpu.{name}(*sys.argv[1:])", *arguments]
+    return [
+        PYTHON,
+        "-c",
+        f"import sys, benchmarks.gpu as gpu; gpu.{name}(*sys.argv[1:])",
+        *arguments,
+    ]
 
 
 def execute(command: Command, seconds: float) -> tuple[bool, str]:

@@ -63,6 +63,7 @@ ENGINES = {
         Engine("torch-compiled", TORCH, ("torch",), TUNED | {"compiled": True}, KEEP_MEMORY),
         Engine("jax", JAX, ("jax", "optax"), {}, KEEP_MEMORY | {"JAX_PLATFORMS": "cpu"}),
         Engine("tinylip-cuda", OURS, ("cupy",), {"device": "cuda"}, peer=False),
+        Engine("torch-cuda-eager", TORCH, ("torch",), TUNED | {"device": "cuda", "graphs": False}),
         Engine("torch-cuda", TORCH, ("torch",), TUNED | {"device": "cuda"}),
         Engine(
             "torch-cuda-tf32", TORCH, ("torch",), TUNED | {"device": "cuda", "tf32": True}, slack=20

@@ -27,7 +27,12 @@ def start(tuned: bool = False, device: str = "cpu", tf32: bool = False, **_: Any
 
 
 def variants(
-    workload: Workload, tuned: bool = False, compiled: bool = False, device: str = "cpu", **_: Any
+    workload: Workload,
+    tuned: bool = False,
+    compiled: bool = False,
+    device: str = "cpu",
+    graphs: bool = True,
+    **_: Any,
 ) -> Variants:
     build = partial(runner, workload, tuned, compiled)
     found: Variants = {"": partial(build, False)}
@@ -36,9 +41,12 @@ def variants(
     if device == "cpu":
         return found
     eager = {f"{name} eager".strip(): partial(_on_gpu, each, False) for name, each in found.items()}
-    graphs = {f"{name} graph".strip(): partial(_on_gpu, each, True) for name, each in found.items()}
+    replayed = {
+        f"{name} graph".strip(): partial(_on_gpu, each, True) for name, each in found.items()
+    }
     # PyTorch's CTC loss reads its lengths on the host, which a CUDA graph cannot do.
-    return {**eager, **(graphs if workload.task in WHOLE_PASSES and not workload.has(CTC) else {})}
+    recordable = graphs and workload.task in WHOLE_PASSES and not workload.has(CTC)
+    return {**eager, **(replayed if recordable else {})}
 
 
 def _on_gpu(build: Callable[[], Runner], graphed: bool) -> Runner:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tinylip as tl
-from tinylip import nn, ops
+from tinylip import lipreading, nn, ops
 from tinylip.lipreading import MODELS, build_model
 from tinylip.training.examples import Examples
 from tinylip.training.fit import fit
@@ -76,6 +76,20 @@ def test_every_model_gives_the_gradients_of_the_cpu_when_replayed(name):
         found = [x.grad.numpy().ravel() for x in model.parameters() if x.grad is not None]
         grads[device] = np.concatenate(found)
     assert np.linalg.norm(grads["cuda"] - grads["cpu"]) < 1e-3 * np.linalg.norm(grads["cpu"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", MODELS)
+def test_every_recipe_trains_as_on_the_cpu(name, word_data):
+    """With its own augmentation, objective and phases, on batches small enough to emulate."""
+    data = word_data.select(words=word_data.labels[:2], speakers=word_data.speakers[:1])
+    options = {"epochs": 1, "batch_size": 2, "frames": 8}
+    losses = {}
+    for device in ("cpu", "cuda"):
+        with tl.use_backend("reference"):
+            run = lipreading.train(data, None, name, device=device, **options)
+        losses[device] = [row["train"]["loss"] for row in run.history]
+    np.testing.assert_allclose(losses["cuda"], losses["cpu"], rtol=1e-2)
 
 
 @pytest.mark.parametrize(("trains", "reads"), [("cuda", "cpu"), ("cpu", "cuda")])

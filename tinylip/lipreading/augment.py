@@ -63,4 +63,4 @@ class Reframing:
         # Each axis takes its turn in front, where a place selects one long run of memory.
         x = sampled(clips[..., 0].transpose(0, 2, 1, 3), rows)  # (N, H, T, W)
         x = sampled(x.transpose(0, 3, 2, 1), columns)  # (N, W, T, H)
-        return np.ascontiguousarray(x.transpose(0, 2, 3, 1))[..., None]
+        return x.transpose(0, 2, 3, 1).copy()[..., None]
