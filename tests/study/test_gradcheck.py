@@ -186,6 +186,13 @@ def test_numpy_pairs_may_pass_a_cache():
     assert [(row.name, row.passed) for row in report.rows] == [("x", True), ("w", False)]
 
 
+def test_numpy_pairs_must_undo_their_own_broadcasting():
+    assert tl.gradcheck(np.add, SQUARE, VECTOR, backward=lambda g, a, b: (g, g.sum(0)))
+    report = tl.gradcheck(np.add, SQUARE, VECTOR, backward=lambda g, a, b: (g, g))
+    assert "shape (4, 4), not (4,)" in report.problem
+    assert "lambda g, a, b: (g, g)" in report.fault.rule.code
+
+
 def relu(factor):
     return tl.custom_op(lambda x: (np.maximum(x, 0), lambda g: factor * g * (x > 0)))
 

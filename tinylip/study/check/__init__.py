@@ -140,13 +140,13 @@ def _backward_runs(subject: Subject, upstream: Array, report: Report) -> bool:
     except Exception as error:
         if not running.faults:
             raise
-        report.problem = f"the backward pass raised {type(error).__name__}: {error}".rstrip(". ")
+        report.problem = f"the backward pass raised {type(error).__name__}: {error}".rstrip(":. ")
         report.fault = running.faults[-1]
-        frames = traceback.extract_tb(error.__traceback__)
-        if own := [frame for frame in frames if not in_engine(frame.filename)]:
-            line = source_at(own[0].filename, own[0].lineno or 0)
+        rule, frames = report.fault.rule, traceback.extract_tb(error.__traceback__)
+        if own := [frame for frame in frames if rule and frame.filename == rule.file]:
+            line = source_at(own[-1].filename, own[-1].lineno or 0)
             report.fault = report.fault._replace(rule=line)
-        if isinstance(error, NotImplementedError):
+        if isinstance(error, NotImplementedError) and rule and in_engine(rule.file):
             report.fault = None  # the message names the op, and no rule is wrong
         elif isinstance(error, ValueError) and ("shape" in str(error) or "matmul" in str(error)):
             report.cause = "shapes that do not fit: a missing transpose, reshape or sum"

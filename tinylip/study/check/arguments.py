@@ -60,11 +60,29 @@ def op_from_pair(
 
         @wraps(backward)
         def rule(upstream: Any) -> Any:
-            return backward(upstream, *inputs)
+            return _exactly_shaped(backward(upstream, *inputs), arrays)
 
         return value, rule
 
     return custom_op(both)
+
+
+def _exactly_shaped(result: Any, arguments: Sequence[Any]) -> Any:
+    """A custom op's broadcasting is undone for it. Code that runs on its own gets no such help."""
+    shares = result if isinstance(result, tuple | list) else [result]
+    floats = [
+        (place, x)
+        for place, x in enumerate(arguments)
+        if isinstance(x, np.ndarray) and x.dtype.kind == "f"
+    ]
+    if len(shares) == len(arguments):
+        shares = [shares[place] for place, _ in floats]
+    for share, (place, x) in zip(shares, floats, strict=False):
+        if share is not None and np.shape(share) != x.shape:
+            raise ValueError(
+                f"the gradient for input {place} has shape {np.shape(share)}, not {x.shape}"
+            )
+    return result
 
 
 def _as_leaves(argument: Any) -> Any:

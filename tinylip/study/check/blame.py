@@ -35,10 +35,14 @@ class Call:
 class Tape(Observer):
     def __init__(self) -> None:
         self.calls: list[Call] = []
+        self.check_line = users_line()  # it tells the user nothing that `gradcheck` called the op
 
     def forward(self, name: str, inputs: tuple[Tensor, ...], output: Tensor) -> None:
         rule = source_of(output.node.backward) if output.node and output.node.backward else None
-        self.calls.append(Call(name, inputs, output, rule, users_line()))
+        line = users_line()
+        self.calls.append(
+            Call(name, inputs, output, rule, None if line == self.check_line else line)
+        )
 
 
 def trace(subject: Subject, point: Point) -> tuple[Sequence[Tensor], list[Call]]:
