@@ -164,10 +164,11 @@ class Dataset:
         """What the data holds, and what was skipped: a few lines of plain text."""
         lengths, settings = self.lengths, self.preprocessing
         speakers = f", {count(len(self.speakers), 'speaker')}" if any(self.speakers) else ""
+        frames = " to ".join(map(str, sorted({int(lengths.min()), int(lengths.max())})))
         lines = [
             f"{self.layout}: {count(len(self), 'clip')}, {count(len(self.labels), 'label')} "
             f"({listing(self.labels, 6)}){speakers}",
-            f"{lengths.min()} to {lengths.max()} frames of {settings.height}x{settings.width} "
+            f"{frames} frames of {settings.height}x{settings.width} "
             f"at {settings.fps:g} a second, crop: {settings.crop}",
         ]
         return "\n".join([*lines, describe_skips(self.skipped)]).strip()

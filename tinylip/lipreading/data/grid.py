@@ -47,7 +47,8 @@ def read_grid(root: Path, first: Found) -> Source | None:
         if not alignments:
             yield Skip("single words", "no .align files time them, so each clip is a sentence")
             for speaker, videos in speakers.items():
-                yield from (Recording(v.path, v.name, (_sentence(v, speaker),)) for v in videos)
+                known = speaker if SPEAKER.match(speaker) else ""
+                yield from (Recording(v.path, v.name, (_sentence(v, known),)) for v in videos)
             return
         for speaker, videos in speakers.items():
             files = _pair(speaker, {video.path.stem.lower() for video in videos}, alignments)

@@ -15,7 +15,7 @@ from tinylip.lipreading.data.journal import Entry, Journal
 from tinylip.lipreading.data.source import Recording
 from tinylip.lipreading.video import Preprocessing
 
-RECIPE = 4  # raise it when the same video and settings come to give other pixels
+RECIPE = 5  # raise it when the same video and settings come to give other pixels
 AHEAD = 8  # recordings queued for each worker
 
 Result = tuple[Extract, bytes]
@@ -45,7 +45,7 @@ class Pool:
             future = self.executor.submit(extract, recording, self.settings)
         except BrokenExecutor:
             self.close()
-            return self.submit(recording)
+            future = self.submit(recording)
         return future
 
     def result(self, recording: Recording, future: Future[Result]) -> Result:

@@ -45,8 +45,8 @@ class Frames:
 
     def full_range(self, crops: NDArray[np.uint8]) -> NDArray[np.uint8]:
         """Crops of these frames with black at 0 and white at 255. Luma has 16 and 235."""
-        # Some phones use the whole range. Where that matters, it shows in the darkest pixels.
-        if not self.is_luma or crops.min(initial=255) < 12:
+        # Some phones use the whole range. Where that matters, it shows in the extremes.
+        if not self.is_luma or crops.min(initial=255) < 12 or crops.max(initial=0) > 243:
             return crops
         levels = ((np.arange(256) - 16) * 255 / 219).round().clip(0, 255).astype(np.uint8)
         return np.take(levels, crops)

@@ -23,7 +23,9 @@ from tinylip.lipreading.video.geometry import Pose, View
 WINDOW = 20  # the cascade's window, in pixels
 SMALLEST_FACE = 1 / 14  # of the frame's shorter side
 MIN_VOTES = 5  # windows that must accept a face, in one close look
-MOUTH, LIPS_REACH = 0.30j, 0.06  # its usual place from the face's centre, and how far off it can be
+MOUTH = 0.30j  # its usual place, from the face's centre
+# How far from there it is sought. What is dark above it is more often a moustache or an upper lip.
+LIPS_UP, LIPS_DOWN = 0.02, 0.06
 
 _per_thread = threading.local()  # a classifier keeps state while it works
 
@@ -117,7 +119,7 @@ def lips(view: View, pose: Pose) -> complex:
     offset = 0.0
     for _ in range(3):  # mean shift: it moves smoothly with the picture, where a maximum jumps
         offset = float(np.average(y, weights=darkness * np.exp(-0.5 * ((y - offset) / 0.04) ** 2)))
-    return MOUTH + 1j * min(max(offset, -LIPS_REACH), LIPS_REACH)
+    return MOUTH + 1j * min(max(offset, -LIPS_UP), LIPS_DOWN)
 
 
 def _level(view: View, pose: Pose) -> Pose:

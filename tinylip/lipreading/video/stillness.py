@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 PAUSE_SECONDS = 0.25  # stillness that is shorter can be part of a word, like the closure of a "b"
+CLEAR, FAINT = 0.35, 0.17  # movements, as shares of the largest in the clip
 
 
 def moving_frames(clip: NDArray[np.uint8], fps: float, rest: float) -> slice:
@@ -31,13 +32,14 @@ def _features(clip: NDArray[np.uint8]) -> NDArray[np.float32]:
 def _still_run(frames: NDArray[np.float32], pause: int) -> int:
     """How many frames at the start are a pause; 0 if there is none."""
     distance = np.linalg.norm(frames - np.median(frames[:pause], axis=0), axis=1)
-    moving = distance > 0.3 * distance.max()
+    moving = distance > CLEAR * distance.max()
     if not moving.any():
         return len(frames)
-    # The movement is unmistakable here, but it began where the distance rose out of the noise.
+    # The movement is unmistakable here, but it began with the first step that stands out from
+    # both the sensor's noise and the codec's, which comes in bursts.
     run = int(moving.argmax())
-    noise = 2.5 * np.median(distance[: max(min(run, 2 * pause), pause)])
-    earliest = max(run - pause, 0)
-    while run > earliest and distance[run - 1] > noise:
+    steps = np.linalg.norm(np.diff(frames, axis=0), axis=1)  # steps[t] leads from t to t + 1
+    noise = max(2.5 * np.median(steps[:pause]), FAINT * steps.max())
+    while run > 1 and steps[run - 2] > noise:
         run -= 1
     return run - 1 if run > pause else 0  # the last still frame is where the word starts from
