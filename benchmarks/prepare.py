@@ -28,9 +28,10 @@ from tinylip.lipreading.video.files import is_video
 
 @contextmanager
 def stopwatch(name: str) -> Iterator[None]:
-    began = time.perf_counter()
+    began, used = time.perf_counter(), sum(os.times()[:4])
     yield
-    print(f"{name:<44}{time.perf_counter() - began:8.2f} s")
+    wall, processor = time.perf_counter() - began, sum(os.times()[:4]) - used
+    print(f"{name:<44}{wall:8.2f} s{processor:8.2f} s of processor time")
 
 
 def time_command(source: Path, out: Path, *options: str) -> None:

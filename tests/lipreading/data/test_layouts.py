@@ -119,6 +119,8 @@ def test_grid_gives_the_frames_inside_each_word_and_whole_sentences(root, read):
     assert ((data.clip(1)[:, 0, 0] - 20) / 5).tolist() == [9, 10, 11, 12]
     assert contents(data.sentences()) == [("s1/bbaf2n.avi", "bin blue at f two now", "s1")]
     assert data.sentences().lengths.tolist() == [40]
+    assert data.sentences().words_of(0)[:2] == [("bin", 5, 9), ("blue", 9, 13)]
+    assert data.words_of(1) == []
     assert data.select(words=["digits"]).labels == ("two",)
 
 

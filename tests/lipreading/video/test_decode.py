@@ -7,6 +7,7 @@ from PIL import Image
 from tests.lipreading.footage import noise, ramp, write_frames, write_video
 from tinylip.errors import InputError
 from tinylip.lipreading import Preprocessing, find_mouth
+from tinylip.lipreading.video.decode import Frames
 from tinylip.lipreading.video.mouth import read_mouth
 
 WHOLE = Preprocessing(crop="none", height=16, width=32)
@@ -81,6 +82,12 @@ def test_a_part_far_into_a_video_has_the_same_frames_as_the_whole(tmp_path):
     video = write_video(tmp_path / "a.mp4", noise(0, 200))
     part = read_mouth(video, WHOLE, 6.0, 6.4).between(6.0, 6.4)
     np.testing.assert_array_equal(part.clip, find_mouth(video, WHOLE).clip[150:160])
+
+
+def test_frames_can_be_had_in_colour(tmp_path):
+    for path in write_video(tmp_path / "a.mp4", noise(0)), write_frames(tmp_path / "b", noise(0)):
+        frames = Frames(path, Preprocessing(), 0, np.inf, colour=True)
+        assert [pixels.shape for _, pixels in frames] == [(16, 32, 3)] * 4
 
 
 def test_a_part_after_the_end_is_refused(tmp_path):

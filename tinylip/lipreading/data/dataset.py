@@ -160,6 +160,20 @@ class Dataset:
         rows = np.flatnonzero(whole) if whole.any() else self._rows
         return replace(self, is_sentences=True, **_view(self._manifest, self._table, rows))
 
+    def words_of(self, index: int) -> list[tuple[str, int, int]]:
+        """A sentence's words, each with its first frame and the one after its last, if timed."""
+        row = int(self._rows[index])
+        sentence, words = self._table[row], []
+        while sentence["sentence"] and (row := row - 1) >= 0:  # its words are the rows before it
+            word = self._table[row]
+            if word["sentence"] or word["background_start"] != sentence["background_start"]:
+                break
+            first = int(word["start"] - sentence["start"])
+            words.append(
+                (self._manifest["labels"][word["label"]], first, first + int(word["length"]))
+            )
+        return words[::-1]
+
     def summary(self) -> str:
         """What the data holds, and what was skipped: a few lines of plain text."""
         lengths, settings = self.lengths, self.preprocessing

@@ -36,10 +36,13 @@ class Frames:
     """The frames from `start` to `end` seconds, decoded one at a time as (time, pixels).
 
     Times count from the file's first frame. After the iteration, `duration` is the time at
-    which the last frame decoded leaves the screen.
+    which the last frame decoded leaves the screen. With `colour`, the frames are BGR.
     """
 
-    def __init__(self, path: Path, settings: Preprocessing, start: float, end: float) -> None:
+    def __init__(
+        self, path: Path, settings: Preprocessing, start: float, end: float, colour: bool = False
+    ) -> None:
+        self.colour = colour
         self.path, self.settings, self.start, self.end = path, settings, start, end
         self.duration, self.is_luma = 0.0, False
 
@@ -85,7 +88,7 @@ class Frames:
             check_size(pixels.shape[1], round(tallest * pixels.shape[1]))
             if (extra := round(tallest * pixels.shape[1]) - len(pixels)) > 0:
                 pixels = np.pad(pixels, ((extra // 2, extra - extra // 2), (0, 0)), "edge")
-            yield number / rate, pixels
+            yield number / rate, cv2.cvtColor(pixels, cv2.COLOR_GRAY2BGR) if self.colour else pixels
 
     def _video(self, capture: cv2.VideoCapture) -> Iterator[tuple[float, MatLike]]:
         width = int(capture.get(cv2.CAP_PROP_FRAME_WIDTH))
@@ -102,7 +105,7 @@ class Frames:
         # Most video stores a grey plane as it is. Taking that, instead of making colour and then
         # grey again, saves a third of the time on large frames. Only the crops are then rescaled.
         planar = capture.get(cv2.CAP_PROP_CODEC_PIXEL_FORMAT) == cv2.VideoWriter.fourcc(*"I420")
-        if planar and self.settings.crop == "face":
+        if planar and self.settings.crop == "face" and not self.colour:
             self.is_luma = capture.set(cv2.CAP_PROP_CONVERT_RGB, 0)
 
         fps = self.settings.fps
@@ -115,7 +118,7 @@ class Frames:
             decoded, pixels = capture.retrieve()
             if not decoded:
                 raise InputError(f"the video is damaged at {time:.2f} s")
-            if not self.is_luma:
+            if not (self.is_luma or self.colour):
                 pixels = cv2.cvtColor(pixels, cv2.COLOR_BGR2GRAY)
             if abs(aspect - 1) > 0.01:  # camcorders and DVDs store pixels that are not square
                 pixels = cv2.resize(pixels, None, fx=aspect, fy=1)
