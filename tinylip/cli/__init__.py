@@ -8,10 +8,12 @@ import typer
 
 from tinylip.cli.demo import demo
 from tinylip.cli.evaluate import evaluate
+from tinylip.cli.export import export
 from tinylip.cli.gradcheck import gradcheck
 from tinylip.cli.info import info
 from tinylip.cli.predict import predict
 from tinylip.cli.prepare import prepare
+from tinylip.cli.report import report
 from tinylip.cli.train import train
 from tinylip.errors import InputError
 
@@ -29,6 +31,8 @@ app.command()(train)
 app.command()(evaluate)
 app.command()(predict)
 app.command()(gradcheck)
+app.command()(report)
+app.command()(export)
 app.command()(info)
 
 

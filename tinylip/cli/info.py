@@ -9,7 +9,6 @@ from typing import Annotated
 import typer
 
 from tinylip.cli.output import print_table, printable
-from tinylip.errors import listing
 
 PACKAGES = "tinylip", "numpy", "numba", "opencv-python-headless", "mpi4py", "onnx"
 
@@ -35,7 +34,7 @@ def info(
     elif is_prepared(path):
         typer.echo(lipreading.open_data(path).summary())
     else:
-        _print_facts(_run(path))
+        _print_facts(lipreading.load_run(path).facts())
 
 
 def _print_facts(facts: dict[str, str]) -> None:
@@ -64,21 +63,3 @@ def _machine() -> dict[str, str]:
     except RuntimeError as error:
         facts["cuda"] = " ".join(str(error).split())
     return facts | {"data cache": str(cache_folder())}
-
-
-def _run(path: Path) -> dict[str, str]:
-    from tinylip.lipreading import load_run
-
-    run = load_run(path)
-    sides = (f"{len(run.split[side]):,} {side}" for side in ("train", "validation", "test"))
-    seconds = sum(row["seconds"] for row in run.history)
-    return {
-        "model": f"{run.recipe.name}, {sum(x.size for x in run.model.parameters()):,} parameters",
-        "input": "{} frames of {}x{}".format(*run.clip_shape),
-        "video": f"crop {run.preprocessing.crop}, {run.preprocessing.fps:g} frames a second",
-        "labels": f"{len(run.labels):,}: {listing(run.labels, 60)}",
-        "data": str(run.origin["source"]),
-        "split": f"{run.origin['split']}: {', '.join(sides)}",
-        "options": ", ".join(f"{name} {value}" for name, value in run.options.items()),
-        "training": f"{len(run.history):,} epochs in {seconds:.0f} s",
-    }

@@ -1,9 +1,11 @@
 """Lip reading: video, mouth finding, data sets, models, and training and using them."""
 
 from tinylip.lipreading.data import Dataset, Split, load_data, open_data, prepare, split_data
+from tinylip.lipreading.exporting import export
 from tinylip.lipreading.models import MODELS, build_model
 from tinylip.lipreading.reading import evaluate, predict
 from tinylip.lipreading.recipe import Job, Recipe
+from tinylip.lipreading.reporting import report
 from tinylip.lipreading.runs import Run, load_run
 from tinylip.lipreading.training import train
 from tinylip.lipreading.video import Mouth, Preprocessing, find_mouth, find_word
@@ -19,6 +21,7 @@ __all__ = [
     "Split",
     "build_model",
     "evaluate",
+    "export",
     "find_mouth",
     "find_word",
     "load_data",
@@ -26,6 +29,7 @@ __all__ = [
     "open_data",
     "predict",
     "prepare",
+    "report",
     "split_data",
     "train",
 ]

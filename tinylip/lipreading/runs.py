@@ -21,7 +21,7 @@ from typing import Any
 
 from tinylip import nn
 from tinylip.autograd import no_grad
-from tinylip.errors import InputError
+from tinylip.errors import InputError, listing
 from tinylip.lipreading.clips import ClipShape
 from tinylip.lipreading.data import Dataset
 from tinylip.lipreading.models import recipe_for
@@ -41,6 +41,7 @@ MANIFEST, WEIGHTS, SPLIT = "run.json", "weights.safetensors", "split.safetensors
 HISTORY, EVALUATION, CHECKPOINT = "history.json", "evaluation.json", "checkpoint.safetensors"
 CURVES, REPORT, LOCK = "curves.png", "report.html", ".lock"
 RESULTS = CHECKPOINT, WEIGHTS, SPLIT, HISTORY, EVALUATION, CURVES, "confusion.png", REPORT
+SIDES = "train", "validation", "test"
 MOST_PIXELS = 1 << 26  # in one input clip
 
 
@@ -94,6 +95,22 @@ class Run:
         with no_grad():
             logits = self.model.eval()(*(Tensor.wrap(to_device(x, device)) for x in batch))
         return to_device(logits.data, "cpu")
+
+    def facts(self) -> dict[str, str]:
+        """A description for people."""
+        size, video = sum(x.size for x in self.model.parameters()), self.preprocessing
+        sides = (f"{len(self.split[side]):,} {side}" for side in SIDES)
+        seconds = sum(row["seconds"] for row in self.history)
+        return {
+            "model": f"{self.recipe.name}, {size:,} parameters",
+            "input": "{} frames of {}x{}".format(*self.clip_shape),
+            "video": f"crop {video.crop}, {video.fps:g} frames a second",
+            "labels": f"{len(self.labels):,}: {listing(self.labels, 60)}",
+            "data": str(self.origin["source"]),
+            "split": f"{self.origin['split']}: {', '.join(sides)}",
+            "options": ", ".join(f"{name} {value}" for name, value in self.options.items()),
+            "training": f"{len(self.history):,} epochs in {seconds:.0f} s",
+        }
 
     def manifest(self) -> dict[str, Any]:
         return {

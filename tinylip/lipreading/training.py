@@ -19,7 +19,7 @@ from tinylip.lipreading.data import Dataset, Scheme, Split, load_data, split_dat
 from tinylip.lipreading.models import DEFAULT_MODEL, recipe_for
 from tinylip.lipreading.reading import evaluate
 from tinylip.lipreading.recipe import Job, Recipe, Tune
-from tinylip.lipreading.runs import Run, load_run
+from tinylip.lipreading.runs import SIDES, Run, load_run
 from tinylip.lipreading.transfer import inherit, same_split, thinned, without_seen
 from tinylip.random import manual_seed
 from tinylip.training import plots
@@ -31,7 +31,6 @@ from tinylip_kernels.backends import to_device
 
 SETTINGS = [field.name for field in fields(Settings)]
 DEFAULTS = {"seed": 0, "split": "auto", "fraction": 1.0}
-SIDES = "train", "validation", "test"
 
 
 def train(

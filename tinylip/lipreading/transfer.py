@@ -8,7 +8,7 @@ from tinylip import nn
 from tinylip.errors import InputError
 from tinylip.lipreading.data import Dataset, Split, label_key
 from tinylip.lipreading.data.dataset import count
-from tinylip.lipreading.runs import Run
+from tinylip.lipreading.runs import SIDES, Run
 from tinylip.training.fit import arrays_of
 
 
@@ -38,7 +38,7 @@ def inherit(model: nn.Module, labels: tuple[str, ...], source: Run, tuned: int |
 
 def same_split(data: Dataset, source: Run) -> Split | None:
     """The split of `source`, if these are its own clips or some of them."""
-    sides = [data.find(source.split[side]) for side in ("train", "validation", "test")]
+    sides = [data.find(source.split[side]) for side in SIDES]
     if all(map(len, sides)) and sum(map(len, sides)) == len(data):
         return Split(sides[0], sides[1], sides[2], source.origin["split"])
     return None

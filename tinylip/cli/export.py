@@ -1,0 +1,28 @@
+"""`tinylip export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tinylip.cli.output import ReplaceOption, RunArgument, check_new, save
+from tinylip.errors import InputError
+
+
+def export(
+    run: RunArgument,
+    out: Annotated[
+        Path, typer.Option(help="NAME.onnx, or NAME.safetensors for weights in PyTorch's layouts.")
+    ],
+    overwrite: ReplaceOption = False,
+) -> None:
+    """Write a run's model for other software, with its labels and preprocessing."""
+    from tinylip import lipreading
+    from tinylip.lipreading.runs import RESULTS
+
+    check_new(out, overwrite)
+    if out.suffix.lower() not in (".onnx", ".safetensors"):
+        raise InputError(f"--out must end in .onnx or .safetensors, and {out} does not")
+    if out.name in RESULTS and out.parent.resolve() == run.resolve():
+        raise InputError(f"{out} is a part of the run. Give --out another name")
+    save(out, lipreading.export(run, "onnx" if out.suffix.lower() == ".onnx" else "torch"))

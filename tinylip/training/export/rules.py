@@ -1,0 +1,211 @@
+"""Each op in ONNX's terms. A rule gets the op's result and its inputs, and returns a name."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tinylip.tensor import Tensor
+from tinylip.training.export.graph import Graph, Value, cannot_export
+from tinylip_kernels import Array
+from tinylip_kernels.geometry import GATES, Window, pool_counts
+
+Rule = Callable[..., str]
+
+# ONNX has channels before the spatial axes, and orders the gates i o f g, and z r n.
+CHANNELS_FIRST, CHANNELS_LAST, WEIGHT_AXES = (0, 4, 1, 2, 3), (0, 2, 3, 4, 1), (4, 3, 0, 1, 2)
+GATE_ORDER = {"rnn": [0], "lstm": [0, 3, 1, 2], "gru": [1, 0, 2]}
+
+
+def _same_as(op: str) -> Rule:
+    return lambda graph, _, *inputs: graph.add(op, *inputs)
+
+
+def _along_axis(op: str) -> Rule:
+    return lambda graph, y, *inputs: graph.add(op, *inputs, axis=y.setting("axis"))
+
+
+def _integers(*values: int) -> Array:
+    return np.array(values, np.int64)
+
+
+def _reduction(op: str) -> Rule:
+    def rule(graph: Graph, y: Value, x: Value) -> str:
+        axes = np.flatnonzero(np.array(y.setting("kept")) == 1).astype(np.int64)
+        return graph.add(
+            "Reshape", graph.add(op, x, axes, noop_with_empty_axes=1), graph.shape_of(y)
+        )
+
+    return rule
+
+
+def _transpose(graph: Graph, y: Value, x: Value) -> str:
+    axes = y.setting("axes")
+    if not axes or axes[0] is None:
+        return graph.add("Transpose", x)
+    return graph.add("Transpose", x, perm=(np.ravel(axes) % x.small.ndim).tolist())
+
+
+def _index(graph: Graph, y: Value, x: Value) -> str:
+    """Integers and slices. The final reshape drops and adds the axes of size one."""
+
+    def bounds(index: tuple[Any, ...], shape: tuple[int, ...]) -> list[tuple[int, int, int]]:
+        parts = [part for part in index if part is not None]
+        if any(isinstance(part, np.ndarray) for part in parts):
+            raise cannot_export("it indexes with an array. Multiply by a mask instead")
+        at = parts.index(...) if ... in parts else len(parts)
+        before, after = parts[:at], parts[at + 1 :]
+        parts = [*before, *[slice(None)] * (len(shape) - len(before) - len(after)), *after]
+        spans = [
+            (part if isinstance(part, slice) else slice(part, part + 1 or None)).indices(size)
+            for part, size in zip(parts, shape, strict=True)
+        ]
+        # Running backwards to the start ends at −1, which ONNX would count from the end.
+        return [(start, stop if stop >= 0 else -(2**40), step) for start, stop, step in spans]
+
+    shapes = x.small.shape, x.large.shape
+    small, large = (np.array(each).T for each in map(bounds, y.settings("index"), shapes))
+    starts, stops, steps = map(graph.sizes, small, large)
+    return graph.add("Reshape", graph.add("Slice", x, starts, stops, "", steps), graph.shape_of(y))
+
+
+def _stack(graph: Graph, y: Value, *parts: Value) -> str:
+    axis = y.setting("axis")
+    return graph.add(
+        "Concat", *(graph.add("Unsqueeze", x, _integers(axis)) for x in parts), axis=axis
+    )
+
+
+def _pad(graph: Graph, y: Value, x: Value) -> str:
+    inside, border = y.setting("inside"), np.ones(y.small.shape, bool)
+    border[inside] = False
+    after = (size - span.stop for span, size in zip(inside, y.small.shape, strict=True))
+    widths = _integers(*(span.start for span in inside), *after)
+    return graph.add("Pad", x, widths, y.small.data.flat[border.argmax()])
+
+
+def _dense(graph: Graph, _: Value, x: Value, w: Value, *bias: Value) -> str:
+    product = graph.add("MatMul", x, w)
+    return graph.add("Add", product, *bias) if bias else product
+
+
+def _sliding(window: Window) -> dict[str, Any]:
+    """The padding at the far end is whatever the last window needs, which covers `ceil_mode`."""
+    ends = np.maximum(np.subtract(window.reach, window.size) - window.padding, 0).tolist()
+    return {
+        "kernel_shape": window.kernel,
+        "strides": window.stride,
+        "pads": [*window.padding, *ends],
+    }
+
+
+def _convolution(graph: Graph, y: Value, x: Value, w: Value, *bias: Value) -> str:
+    """A convolution, with the pool and the ReLU that may have been fused into it."""
+    window, first = y.setting("window"), graph.add("Transpose", x, perm=CHANNELS_FIRST)
+    weights = graph.fixed(w).transpose(WEIGHT_AXES)
+    out = graph.add("Conv", first, weights, *bias, dilations=window.dilation, **_sliding(window))
+    if y.op != "conv":
+        out = graph.add("MaxPool", out, **_sliding(y.setting("pool")))
+    if y.op == "conv pool relu":
+        out = graph.add("Relu", out)
+    return graph.add("Transpose", out, perm=CHANNELS_LAST)
+
+
+def _conv_transpose(graph: Graph, y: Value, x: Value, w: Value) -> str:
+    window, first = y.setting("window"), graph.add("Transpose", x, perm=CHANNELS_FIRST)
+    unreached = np.maximum(np.add(window.size, window.padding) - window.reach, 0).tolist()
+    how = _sliding(window) | {"dilations": window.dilation, "output_padding": unreached}
+    out = graph.add("ConvTranspose", first, graph.fixed(w).transpose(WEIGHT_AXES), **how)
+    return graph.add("Transpose", out, perm=CHANNELS_LAST)
+
+
+def _pool(graph: Graph, y: Value, x: Value) -> str:
+    pool, first = y.setting("pool"), graph.add("Transpose", x, perm=CHANNELS_FIRST)
+    if y.op == "max pool":
+        out = graph.add("MaxPool", first, **_sliding(pool))
+    else:  # ONNX divides by the whole window, even where it overhangs the padding
+        out = graph.add("AveragePool", first, count_include_pad=1, **_sliding(pool))
+        out = graph.add(
+            "Mul", out, (np.prod(pool.kernel) / pool_counts(pool)).astype(y.small.dtype)
+        )
+    return graph.add("Transpose", out, perm=CHANNELS_LAST)
+
+
+def sources(y: Value) -> list[Value]:
+    """The inputs of a rule. ONNX's recurrent ops include the steps before the time loop."""
+    if y.op not in GATES:
+        return y.inputs
+    projected, w_hh, initial, *b_hn = y.inputs
+    x, w_ih, *bias = projected.inputs
+    if y.setting("lengths") is not None:
+        x = x.inputs[0]  # from before its padding was zeroed
+    zeros = Value(*[Tensor(np.zeros_like(w_hh.small.data[0]))] * 2)
+    return [x, initial, w_ih, w_hh, bias[0] if bias else zeros, *b_hn]
+
+
+def _recurrent(graph: Graph, y: Value, x: Value, initial: Value, *weights: Value) -> str:
+    cell = str(y.op)
+    w_ih, w_hh, bias, *b_hn = map(graph.fixed, weights)
+    hidden, states = len(w_hh), initial.small.shape[1]
+    order = np.arange(len(bias)).reshape(-1, hidden)[GATE_ORDER[cell]].ravel()
+    second_bias = np.zeros_like(bias)
+    second_bias[-hidden:] = b_hn[0] if b_hn else 0
+    arrays = w_ih.T[order], w_hh.T[order], np.concatenate([bias[order], second_bias])
+
+    steps = graph.add("Transpose", x, perm=(1, 0, 2))
+    start = graph.add("Transpose", initial, perm=(1, 0, 2))
+    starts = graph.add_with_outputs(states, "Split", start, axis=0, num_outputs=states)
+    how = {"hidden_size": hidden, "direction": "reverse" if y.setting("reverse") else "forward"}
+    how |= {"linear_before_reset": 1} if cell == "gru" else {}
+    inputs = steps, *(array[None] for array in arrays), _lengths(graph, y), *starts
+    outputs, *finals = graph.add_with_outputs(1 + states, cell.upper(), *inputs, **how)
+    history = graph.add("Concat", graph.add("Squeeze", outputs, _integers(1)), *finals, axis=0)
+    return graph.add("Transpose", history, perm=(1, 0, 2))
+
+
+def _lengths(graph: Graph, y: Value) -> str:
+    """The op keeps only a copy of the lengths, so their argument is recognised by its values."""
+    small, large = y.settings("lengths")
+    if small is None:
+        return ""
+    for x in graph.arguments:
+        if np.array_equal(x.small.data, small) and np.array_equal(x.large.data, large):
+            return graph.add("Cast", x, to=element_type(np.int32))
+    return graph.constant(small.astype(np.int32), large.astype(np.int32))
+
+
+def element_type(dtype: Any) -> int:
+    from onnx.helper import np_dtype_to_tensor_dtype
+
+    return int(np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+
+RULES: dict[str | None, Rule] = {
+    **{op.lower(): _same_as(op) for op in ("Abs", "Add", "Exp", "Log", "MatMul", "Relu")},
+    **{op.lower(): _same_as(op) for op in ("Sigmoid", "Softplus", "Sqrt", "Tanh")},
+    "add bias": _same_as("Add"),
+    "subtract": _same_as("Sub"),
+    "negate": _same_as("Neg"),
+    "multiply": _same_as("Mul"),
+    "divide": _same_as("Div"),
+    "power": _same_as("Pow"),
+    "copy": _same_as("Identity"),
+    "astype": lambda graph, y, x: graph.add("Cast", x, to=element_type(y.small.dtype)),
+    "where": lambda graph, y, a, b: graph.add("Where", graph.constant(*y.settings("mask")), a, b),
+    "softmax": _along_axis("Softmax"),
+    "log softmax": _along_axis("LogSoftmax"),
+    "sum": _reduction("ReduceSum"),
+    "max": _reduction("ReduceMax"),
+    "reshape": lambda graph, y, x: graph.add("Reshape", x, graph.shape_of(y)),
+    "broadcast": lambda graph, y, x: graph.add("Expand", x, graph.shape_of(y)),
+    "transpose": _transpose,
+    "index": _index,
+    "concatenate": _along_axis("Concat"),
+    "stack": _stack,
+    "pad": _pad,
+    "dense": _dense,
+    **dict.fromkeys(("conv", "conv pool", "conv pool relu"), _convolution),
+    "conv transpose": _conv_transpose,
+    **dict.fromkeys(("max pool", "average pool"), _pool),
+    **dict.fromkeys(GATES, _recurrent),
+}
