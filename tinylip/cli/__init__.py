@@ -49,6 +49,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
         message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
     except MemoryError as error:
         message = f"out of memory. {error}".strip()
+    except RuntimeError as error:
+        from tinylip_kernels.cuda import CudaUnavailableError
+
+        if not isinstance(error, CudaUnavailableError):
+            raise
+        message = str(error)
     else:
         return
     print(f"Error: {message}", file=sys.stderr)

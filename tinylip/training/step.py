@@ -66,8 +66,12 @@ class Step:
         """All that the ranks must agree on, as one vector: one message is faster than many."""
         figures = self._gradients(*batch)
         grads = [x.grad for x in self.optimizer.parameters if x.grad is not None]
-        parts = [x.data.ravel() for x in (*grads, *self.statistics)]
-        return Tensor.wrap(np.concatenate([*parts, figures]))
+        parts = [*(x.data.ravel() for x in (*grads, *self.statistics)), figures]
+        # CuPy's concatenate would upload a table of pointers, which a graph cannot record.
+        packed, start = np.zeros_like(figures, shape=sum(map(len, parts))), 0
+        for part in parts:
+            packed[start : start + len(part)], start = part, start + len(part)
+        return Tensor.wrap(packed)
 
     def _unpack(self, packed: Tensor) -> Tensor:
         grads, start = [x.grad for x in self.optimizer.parameters if x.grad is not None], 0
