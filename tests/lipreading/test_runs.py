@@ -36,7 +36,7 @@ def test_a_run_reads_the_same_after_loading(word_run, word_data):
     loaded = load_run(word_run.path)
     assert np.array_equal(loaded.logits(clips), word_run.logits(clips))
     assert loaded.facts() == word_run.facts() and loaded.temperature == word_run.temperature
-    assert loaded.preprocessing == word_data.preprocessing and tl.random.get_state() == state
+    assert loaded.preprocessing == word_run.preprocessing and tl.random.get_state() == state
 
 
 @pytest.mark.parametrize("version", range(1, runs.VERSION + 1))

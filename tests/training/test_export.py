@@ -48,13 +48,22 @@ def test_onnxruntime_gives_every_model_s_logits(name):
     shape, labels = recipe.clip_shape(np.array([9]), 16, 24), ("a", "<b>", "ç")
     run = Run(recipe, shaken(recipe.build(shape, 3)), shape, labels, Preprocessing(), 9, {}, {}, {})
     runtime = session(export(run))
-    for lengths in [9], [2, 9, 5, 30]:
+    for lengths in [9], [2, 9, 5, 7]:
         clips = [random.integers(256, size=(n, 16, 24), dtype=np.uint8) for n in lengths]
         feed = dict(zip(recipe.input_names, recipe.batch(clips, shape), strict=True))
         np.testing.assert_allclose(runtime.run(None, feed)[0], run.logits(clips), atol=1e-4, rtol=0)
     metadata = runtime.get_modelmeta().custom_metadata_map
     assert tuple(json.loads(metadata["labels"])) == labels
     assert Preprocessing.from_dict(json.loads(metadata["preprocessing"])) == run.preprocessing
+
+
+def test_a_sentence_model_is_exported_for_longer_clips_and_a_word_model_is_not(word_run):
+    pytest.importorskip("onnx")
+    recipe, shape = recipe_for("lipnet"), (4, 8, 8)
+    run = Run(recipe, recipe.build(shape, 3), shape, ("", "a", "b"), Preprocessing(), 4, {}, {}, {})
+    assert session(export(run, frames=11)).get_outputs()[0].shape == ["batch", 11, 3]
+    with pytest.raises(InputError, match="always reads 16 frames"):
+        export(word_run, frames=24)
 
 
 def test_any_geometry_is_exported():

@@ -105,6 +105,12 @@ def test_overfitting_stops_early_and_the_best_weights_are_kept():
     assert loss == pytest.approx(history[0]["validation"]["loss"])
 
 
+def test_the_last_weights_can_be_kept_whatever_the_validation_says():
+    _, history = train(settings={"monitor": "last", "lr": 3, "schedule": "constant"})
+    assert [row["kept"] for row in history[2:]] == [False, False, False, True]
+    assert all(row["validation"] for row in history[2:])
+
+
 def test_averaging_steadies_weights_that_jump_about():
     def error(average):
         model = nn.Dense(1, 50, bias=False)

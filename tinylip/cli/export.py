@@ -14,6 +14,9 @@ def export(
     out: Annotated[
         Path, typer.Option(help="NAME.onnx, or NAME.safetensors for weights in PyTorch's layouts.")
     ],
+    frames: Annotated[
+        int | None, typer.Option(min=1, help="For a sentence model: the longest clip to take.")
+    ] = None,
     overwrite: ReplaceOption = False,
 ) -> None:
     """Write a run's model for other software, with its labels and preprocessing."""
@@ -25,4 +28,5 @@ def export(
         raise InputError(f"--out must end in .onnx or .safetensors, and {out} does not")
     if out.name in RESULTS and out.parent.resolve() == run.resolve():
         raise InputError(f"{out} is a part of the run. Give --out another name")
-    save(out, lipreading.export(run, "onnx" if out.suffix.lower() == ".onnx" else "torch"))
+    is_onnx = out.suffix.lower() == ".onnx"
+    save(out, lipreading.export(run, "onnx" if is_onnx else "torch", frames))

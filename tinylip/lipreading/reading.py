@@ -9,7 +9,6 @@ import numpy as np
 
 from tinylip.errors import InputError
 from tinylip.lipreading.data import Dataset, is_prepared, load_data
-from tinylip.lipreading.data.cache import OF_THE_SOURCE
 from tinylip.lipreading.runs import Run, load_run
 from tinylip.lipreading.tasks import Evaluation, Prediction
 from tinylip_kernels import Array
@@ -61,7 +60,7 @@ def _own_data(run: Run, progress: bool) -> Dataset:
             "Say where it is now: tinylip evaluate RUN DATA --test-only"
         )
     subset = {name: run.options.get(name) for name in ("words", "speakers")}
-    filmed = {name: getattr(run.preprocessing, name) for name in OF_THE_SOURCE}
+    filmed = {"folder_fps": run.preprocessing.folder_fps, "rest": run.origin["rest"]}
     return load_data(source, run.preprocessing, progress=progress, **subset, **filmed)
 
 

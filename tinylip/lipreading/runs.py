@@ -41,6 +41,7 @@ MANIFEST, WEIGHTS, SPLIT = "run.json", "weights.safetensors", "split.safetensors
 HISTORY, EVALUATION, CHECKPOINT = "history.json", "evaluation.json", "checkpoint.safetensors"
 CURVES, REPORT, LOCK = "curves.png", "report.html", ".lock"
 RESULTS = CHECKPOINT, WEIGHTS, SPLIT, HISTORY, EVALUATION, CURVES, "confusion.png", REPORT
+ORIGIN = {"path": str, "source": str, "rest": float, "split": str, "identity": int}
 SIDES = "train", "validation", "test"
 MOST_PIXELS = 1 << 26  # in one input clip
 
@@ -180,7 +181,7 @@ def _read(path: Path, recipe: Recipe | None) -> Run:
             preprocessing=Preprocessing.from_dict(manifest["preprocessing"]),
             longest_clip=int(manifest["longest_clip"]),
             options=dict(manifest["options"]),
-            origin={key: manifest["data"][key] for key in ("path", "source", "split", "identity")},
+            origin={key: kind(manifest["data"][key]) for key, kind in ORIGIN.items()},
             split=load_arrays(path / SPLIT, manifest["checksums"][SPLIT])[0],
             temperature=temperature,
             history=_read_history(path / HISTORY),

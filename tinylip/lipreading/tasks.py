@@ -7,8 +7,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from tinylip.lipreading.data import Dataset
-from tinylip.lipreading.video import Mouth
+from tinylip.lipreading.data import Dataset, Split
+from tinylip.lipreading.video import Mouth, Preprocessing
 from tinylip.training.examples import Batch
 from tinylip_kernels import Array
 
@@ -111,6 +111,14 @@ class Task(ABC):
     def view(self, data: Dataset) -> Dataset:
         """The clips that this task reads."""
         return data
+
+    def usable(self, data: Dataset, split: Split) -> Split:
+        """The split without any clips that this task cannot learn from."""
+        return split
+
+    def preprocessing(self, data: Dataset, train: Array) -> Preprocessing:
+        """How to make clips like these training clips from new video."""
+        return data.preprocessing
 
     @abstractmethod
     def vocabulary(self, data: Dataset) -> tuple[str, ...]:

@@ -114,7 +114,7 @@ def train(
         earlier = team.broadcast(earlier)
         options = _resumed(given, earlier) if earlier else DEFAULTS | given
         if source is None and options.get("init"):
-            source = load_run(options["init"])
+            source = load_run(str(options["init"]))
         recipe = _recipe(model, options, source)
         options["model"] = recipe.name
         clips = recipe.task.view(_clips(data, options, source, progress))
@@ -216,7 +216,7 @@ def _job(
         split = split_data(data, options["split"], seed, test_speaker=options.get("test_speaker"))
     if source:
         split = without_seen(split, data, source)
-    split = thinned(split, data, options["fraction"], seed)
+    split = recipe.task.usable(data, thinned(split, data, options["fraction"], seed))
     size = data.preprocessing.height, data.preprocessing.width
     shape = source.clip_shape if source else recipe.clip_shape(data.lengths[split.train], *size)
     shape = options.get("frames", shape[0]), *shape[1:]
@@ -246,12 +246,13 @@ def _new_run(job: Job, options: dict[str, Any], source: Run | None, folder: Path
         model=job.model,
         clip_shape=job.clip_shape,
         labels=job.labels,
-        preprocessing=data.preprocessing,
+        preprocessing=job.recipe.task.preprocessing(data, job.split.train),
         longest_clip=int(data.lengths[job.split.train].max()),
         options=options,
         origin={
             "path": str(data.path.resolve()),
             "source": str(data.source),
+            "rest": data.preprocessing.rest,
             "split": job.split.description,
             "identity": identity,
         },

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,7 +13,8 @@ from tinylip.errors import InputError, listing
 from tinylip.lipreading.data import Dataset
 from tinylip.lipreading.data.dataset import count
 from tinylip.lipreading.tasks import Evaluation, Mistake, Prediction, Task
-from tinylip.lipreading.video import find_mouth, find_word
+from tinylip.lipreading.video import Preprocessing, find_mouth, find_word
+from tinylip.lipreading.video.stillness import moving_frames
 from tinylip.training import metrics, plots
 from tinylip.training.examples import Batch
 from tinylip_kernels import Array
@@ -21,10 +22,19 @@ from tinylip_kernels import Array
 if TYPE_CHECKING:
     from tinylip.lipreading.runs import Run
 
-CALIBRATION_CLIPS = 5000  # are plenty for one number
+CALIBRATION_CLIPS, PAUSE_CLIPS = 5000, 200  # are plenty to estimate one number each
 
 
 class Words(Task):
+    def preprocessing(self, data: Dataset, train: Array) -> Preprocessing:
+        """A model that has hardly seen a pause before or after a word must not be shown one."""
+        settings = data.preprocessing
+        if np.ptp(data.lengths[train]) == 0:  # windows of one length, which a rest fills up
+            return settings
+        clips = [data.clip(index) for index in train[:: -(-len(train) // PAUSE_CLIPS)]]
+        paused = [len(clip[moving_frames(clip, settings.fps, 0)]) < len(clip) for clip in clips]
+        return replace(settings, rest=0) if np.mean(paused) < 0.15 else settings
+
     def vocabulary(self, data: Dataset) -> tuple[str, ...]:
         return data.labels
 

@@ -159,7 +159,7 @@ class Loop:
         for cut, share, part, batch in zip(cuts, shares, parts, batches, strict=True):
             size = cut.stop - cut.start
             batch = (*batch, noise[part]) if self.phase.augment else batch
-            figures, stopping = self.step(batch, (share.stop - share.start) / size, stop.is_set())
+            figures, stopping = self.step(batch, (share.stop - share.start) / size, stop)
             figures = figures.astype(np.float64) * size
             self.sums = figures if self.sums is None else self.sums + figures
             position.step += 1
@@ -201,16 +201,16 @@ class Loop:
         position, lr, train = self.position, self.optimizer.lr, self._means(len(self.train))
         earlier = position.history[len(position.history) - position.epoch :]
         validation: dict[str, float] = {}
-        best = False
+        best, chooses = False, bool(self.validation) and self.settings.monitor != "last"
         if self.validation:
             with self._averaged():
                 validation = self._validate()
                 rivals = [row["validation"] for row in earlier]
-                if best := all(self._rank(validation) < self._rank(other) for other in rivals):
+                if best := chooses and all(self._rank(validation) < self._rank(x) for x in rivals):
                     self.best = arrays_of(self.module)
             lowest = all(validation["loss"] < other["loss"] for other in rivals)
             position.stale = 0 if best or lowest else position.stale + 1
-        if kept := best or not self.validation:
+        if kept := best or not chooses:
             for row in earlier:
                 row["kept"] = False
         if isinstance(self.schedule, optim.ReduceLROnPlateau):

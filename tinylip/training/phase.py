@@ -26,7 +26,7 @@ class Settings:
         schedule: "cosine" rises for the share `warmup` of all steps and then falls to zero: one
             cycle. "plateau" halves the rate after three epochs without a lower validation loss.
         monitor: the validation figure that picks the weights to keep. "accuracy" is better when
-            higher, and any other when lower. A lower loss breaks ties.
+            higher, and any other when lower. A lower loss breaks ties. "last" keeps the last.
         patience: stop after this many epochs in which neither that figure nor the loss improved;
             0 never stops early.
         clip_norm: the most that the gradient's length may be; 0 for no limit.

@@ -1,5 +1,7 @@
 """One step of training: forward, backward and update, alone or across MPI ranks."""
 
+from threading import Event
+
 import numpy as np
 
 from tinylip import nn, optim
@@ -24,9 +26,10 @@ class Step:
             if isinstance(module, nn.BatchNorm) and not module.frozen
             for buffer in (module.running_mean, module.running_var)
         ]
-        self.alone, self.before, self.after = map(capture, (self._all, self._pack, self._unpack))
+        self.alone = capture(self._all)
+        self.before, self.after = capture(self._pack), capture(self._unpack)  # the exchange
 
-    def __call__(self, batch: Batch, share: float, stop: bool) -> tuple[Array, bool]:
+    def __call__(self, batch: Batch, share: float, stop: Event) -> tuple[Array, bool]:
         """The whole batch's figures, on the device, and whether any rank wants to stop.
 
         `batch` is the part `share` of the whole. Means over the parts, weighted by their shares,
@@ -34,10 +37,10 @@ class Step:
         """
         tensors = map(Tensor.wrap, batch)
         if self.team.size == 1:
-            return self.alone(*tensors).data, stop
+            return self.alone(*tensors).data, stop.is_set()
         packed = self.before(*tensors)
         own = to_device(packed.data, "cpu") * share
-        total = self.team.sum(np.append(own, own.dtype.type(stop)))
+        total = self.team.sum(np.append(own, own.dtype.type(stop.is_set())))
         figures = self.after(Tensor.wrap(to_device(total[:-1], packed.device)))
         return figures.data, bool(total[-1])
 

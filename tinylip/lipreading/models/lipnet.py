@@ -39,10 +39,11 @@ class SentenceReader(nn.Module):
         if lengths is None:
             motion = clips - clips.mean(axis=1, keepdims=True)
         else:
-            counts = Tensor(lengths).astype(clips.dtype).reshape(-1, 1, 1, 1, 1)
-            real = Tensor.wrap(count_to(clips.shape[1], clips.data)[:, None, None, None]) < counts
-            clips = ops.where(real, clips, 0.0)
-            motion = ops.where(real, clips - clips.sum(axis=1, keepdims=True) / counts, 0.0)
+            counts = operands(clips, lengths)[1].reshape(-1, 1, 1, 1, 1)
+            left = counts - Tensor.wrap(count_to(clips.shape[1], clips.data)[:, None, None, None])
+            real = ops.relu(left) - ops.relu(left - 1)  # 1 or 0; a comparison would not export
+            clips = clips * real
+            motion = (clips - clips.sum(axis=1, keepdims=True) / counts) * real
         logits: Tensor = self.speller(self.frontend(clips, motion), lengths)
         return logits
 

@@ -157,7 +157,7 @@ def _recurrent(graph: Graph, y: Value, x: Value, initial: Value, *weights: Value
     starts = graph.add_with_outputs(states, "Split", start, axis=0, num_outputs=states)
     how = {"hidden_size": hidden, "direction": "reverse" if y.setting("reverse") else "forward"}
     how |= {"linear_before_reset": 1} if cell == "gru" else {}
-    inputs = steps, *(array[None] for array in arrays), _lengths(graph, y), *starts
+    inputs = [steps, *(graph.name(array[None]) for array in arrays), _lengths(graph, y), *starts]
     outputs, *finals = graph.add_with_outputs(1 + states, cell.upper(), *inputs, **how)
     history = graph.add("Concat", graph.add("Squeeze", outputs, _integers(1)), *finals, axis=0)
     return graph.add("Transpose", history, perm=(1, 0, 2))
