@@ -3,6 +3,7 @@
 import shlex
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import tinylip as tl
@@ -11,7 +12,12 @@ from benchmarks.harness import machine
 
 # The seconds for which each engine runs each workload, unless the user says otherwise.
 SECONDS = {"steps": 1.0, "inference": 0.3, "kernels": 0.12, "random": 0.3, "interfaces": 1.0}
-DEFAULT_ENGINES = "tinylip", "torch", "jax"
+# XLA's 3D convolutions on a CPU are so slow that they would take up most of a race.
+DEFAULT_ENGINES = [
+    ENGINES["tinylip"],
+    ENGINES["torch"],
+    replace(ENGINES["jax"], sits_out=(tl.nn.Conv3D, tl.nn.ConvTranspose3D)),
+]
 
 
 def parse(arguments: Sequence[str] | None) -> Namespace:
@@ -55,7 +61,7 @@ def parse(arguments: Sequence[str] | None) -> Namespace:
     if given.publish and given.only:
         parser.error("a published table shows the whole suite, so --publish excludes --only")
     given.chosen = given.engines and ",".join(engine.name for engine in given.engines)
-    given.engines = given.engines or [ENGINES[n] for n in DEFAULT_ENGINES if ENGINES[n].installed]
+    given.engines = given.engines or [engine for engine in DEFAULT_ENGINES if engine.installed]
     return given
 
 

@@ -82,6 +82,16 @@ def noise(*shape: int, seed: int = 0) -> Array:
     return np.random.default_rng(seed).standard_normal(shape, np.float32)
 
 
+def perturbed(model: nn.Module) -> nn.Module:
+    """Move biases and statistics off their initial 0 or 1, where ignoring them goes unnoticed."""
+    state = {name: x.numpy() for name, x in model.state_dict().items()}
+    for seed, array in enumerate(state.values()):
+        if array.ndim == 1 and array.dtype.kind == "f":
+            array += 0.05 * noise(len(array), seed=seed)
+    model.load_state_dict(state)
+    return model
+
+
 def upstream(shape: Shape) -> Array:
     """The gradient that a backward pass starts from. All ones would hide misplaced elements."""
     return noise(*shape, seed=1) if shape else np.ones((), np.float32)

@@ -37,6 +37,7 @@ class Engine:
     environment: Mapping[str, str] = field(default_factory=dict)
     peer: bool = True
     slack: float = 1  # widens the tolerances, for an engine that rounds more than float32 does
+    sits_out: tuple[type, ...] = ()  # workloads with any such layer are not run
 
     @property
     def device(self) -> str:
@@ -52,7 +53,7 @@ class Engine:
 KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
 
 TUNED: dict[str, Any] = {"tuned": True}
-OURS, TORCH, JAX = (f"benchmarks.engines.{name}" for name in ("ours", "pytorch", "xla"))
+OURS, OWN, TORCH, JAX = (f"{__name__}.{name}" for name in ("ours", "own", "pytorch", "xla"))
 ENGINES = {
     engine.name: engine
     for engine in [

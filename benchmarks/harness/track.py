@@ -7,7 +7,7 @@ from typing import Self
 
 import cloudpickle
 
-from benchmarks.engines import ENGINES, Engine
+from benchmarks.engines import ENGINES, OWN, Engine
 from benchmarks.harness.agreement import DisagreementError, compare
 from benchmarks.harness.arithmetic import multiply_adds
 from benchmarks.harness.lane import EngineError, Lane
@@ -40,15 +40,11 @@ class Track:
         """Time each engine for about `seconds`."""
         if clash := workload.own.keys() & ENGINES.keys():
             raise ValueError(f"{clash.pop()!r} is an engine's name: give your kernel another")
-        own = [
-            Engine(n, "benchmarks.engines.own", (), {"name": n}, peer=False) for n in workload.own
-        ]
-        row = Row(
-            name,
-            {e.name: Entry(e.peer, e.device) for e in self.engines + own},
-            multiply_adds(workload),
-        )
-        self._check(row, workload, self.engines + own)
+        engines = [engine for engine in self.engines if not workload.has(*engine.sits_out)]
+        engines += [Engine(own, OWN, options={"name": own}, peer=False) for own in workload.own]
+        entries = {engine.name: Entry(engine.peer, engine.device) for engine in engines}
+        row = Row(name, entries, multiply_adds(workload))
+        self._check(row, workload, engines)
         self._time(row, seconds)
         return row
 

@@ -53,6 +53,7 @@ class Worker:
     def settle(self) -> None:
         """Leave the check, the compiler and the slower variants out of the peak memory."""
         memory.settle()
+        self.turn(0)  # faults the pages back in, off the clock
 
     def turn(self, seconds: float, calls: int = 1) -> list[float]:
         """The time of each call that starts within `seconds`, and of at least `calls`."""

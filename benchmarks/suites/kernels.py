@@ -6,8 +6,9 @@ from functools import partial
 import numpy as np
 
 from benchmarks.suites import Suite
-from benchmarks.workload import CTC, CrossEntropy, Task, Workload, noise
+from benchmarks.workload import CTC, CrossEntropy, Task, Workload, noise, perturbed
 from tinylip import nn
+from tinylip_kernels import Array
 from tinylip_kernels.geometry import Shape
 
 EACH: tuple[Task, ...] = "forward", "input gradient", "weight gradient"
@@ -22,7 +23,7 @@ def passes(
     """A workload for each task, of `layer()` on a random input of this shape."""
 
     def build(task: Task) -> Workload:
-        return Workload(layer(), noise(*shape), task)
+        return Workload(perturbed(layer()), noise(*shape), task)
 
     return {f"{name}, {task}": partial(build, task) for task in tasks}
 
@@ -31,7 +32,7 @@ def _block(inputs: int, outputs: int) -> nn.Module:
     return nn.Sequential(nn.Conv3D(inputs, outputs, 3, padding=1), nn.ReLU(), nn.MaxPool3D(2))
 
 
-def _labels(classes: int, *shape: int) -> np.ndarray:
+def _labels(classes: int, *shape: int) -> Array:
     return np.random.default_rng(0).integers(1, classes, shape)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.harness.arithmetic import output_shape
 from benchmarks.suites import Suite
-from benchmarks.workload import CrossEntropy, Workload, noise
+from benchmarks.workload import CrossEntropy, Workload, noise, perturbed
 from tinylip import nn
 from tinylip.lipreading import build_model
 from tinylip.lipreading.clips import ClipShape
@@ -38,7 +38,7 @@ def classifying(model: nn.Module, shape: Shape) -> Workload:
     """A training step on random inputs and labels."""
     batch, classes = output_shape(model, shape)
     labels = np.random.default_rng(0).integers(classes, size=batch)
-    return Workload(nn.Sequential(model, CrossEntropy(labels)), noise(*shape))
+    return Workload(nn.Sequential(perturbed(model), CrossEntropy(labels)), noise(*shape))
 
 
 def _step(name: str) -> Workload:
@@ -48,7 +48,7 @@ def _step(name: str) -> Workload:
 
 def _inference(name: str) -> Workload:
     model, clip = MODELS[name]()
-    return Workload(model, noise(1, *clip), "inference")
+    return Workload(perturbed(model), noise(1, *clip), "inference")
 
 
 STEPS: Suite = {name: partial(_step, name) for name in MODELS}
