@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
@@ -99,11 +100,34 @@ def upstream(shape: Shape) -> Array:
 
 def layers_of(model: Any) -> Iterator[Any]:
     """The layers in the order they run, with nested Sequentials opened."""
-    if type(model).__call__ is nn.Module.__call__ and type(model).forward is nn.Sequential.forward:
+    if isinstance(model, SpelledOut):
+        yield from layers_of(model.layers)
+    elif type(model) is nn.Sequential:
         for layer in model:
             yield from layers_of(layer)
     else:
         yield model
+
+
+class SpelledOut(nn.Module):
+    """A module with a `forward` of its own, and the same computation as a row of its layers.
+
+    tinylip runs the module and the peers translate the row, so the check proves them equal. The
+    row may hold plain functions, written in what every engine's arrays have in common.
+    """
+
+    def __init__(self, module: nn.Module, *layers: Callable[[Any], Any]) -> None:
+        self.module, self.layers = module, nn.Sequential(*layers)
+
+    def forward(self, x: Tensor) -> Any:
+        return self.module(x)
+
+
+def library_of(x: Any) -> Any:
+    """Where a plain function finds `concatenate`, `tanh` and the like for this kind of array."""
+    if isinstance(x, Tensor):
+        return ops
+    return x.__array_namespace__() if hasattr(x, "__array_namespace__") else sys.modules["torch"]
 
 
 class Loss(nn.Module):

@@ -32,6 +32,9 @@ def _shape_after(layer: Any, shape: Shape) -> Shape:
         return ()
     if isinstance(layer, nn.BatchNorm | nn.Dropout):
         return shape
+    if not type(layer).__module__.startswith(nn.__name__):  # it may change the batch's size
+        with tl.no_grad(), tl.use_backend("reference"):
+            return tuple(layer(tl.Tensor(np.zeros(shape, np.float32))).shape)
     # An empty batch has every size but the first, and costs nothing to compute.
     with tl.no_grad(), tl.use_backend("reference"):
         return shape[0], *layer(tl.Tensor(np.zeros((0, *shape[1:]), np.float32))).shape[1:]

@@ -1,55 +1,77 @@
-"""Training steps and single-clip inference of whole models."""
+"""Training steps and single-clip inference of whole models, as `build_model` makes them."""
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from benchmarks.harness.arithmetic import output_shape
 from benchmarks.suites import Suite
-from benchmarks.workload import CrossEntropy, Workload, noise, perturbed
+from benchmarks.workload import (
+    CTC,
+    CrossEntropy,
+    SpelledOut,
+    Workload,
+    library_of,
+    noise,
+    perturbed,
+)
 from tinylip import nn
 from tinylip.lipreading import build_model
 from tinylip.lipreading.clips import ClipShape
 from tinylip_kernels.geometry import Shape
 
-FULL, SMALL = (29, 30, 60), (15, 15, 15)
-
-
-def _shipped(name: str, clip: ClipShape, classes: int) -> tuple[nn.Module, Shape]:
-    return build_model(name, clip, classes), (*clip, 1)
-
-
-def _lstm_512() -> tuple[nn.Module, Shape]:
-    return nn.Sequential(nn.LSTM(100, 512, return_sequences=False), nn.Dense(512, 2)), (29, 100)
-
-
-# Each gives a model and the shape of one sample.
-MODELS: dict[str, Callable[[], tuple[nn.Module, Shape]]] = {
-    "cnn3d": partial(_shipped, "cnn3d", FULL, 2),
-    "cnn3d-small": partial(_shipped, "cnn3d-small", SMALL, 2),
-    "lstm": partial(_shipped, "lstm", FULL, 2),
-    "lstm-small": partial(_shipped, "lstm-small", SMALL, 2),
-    "lstm-512": _lstm_512,
-}
-
 
 def classifying(model: nn.Module, shape: Shape) -> Workload:
-    """A training step on random inputs and labels."""
+    """A training step on random inputs of this shape, and random labels."""
     batch, classes = output_shape(model, shape)
     labels = np.random.default_rng(0).integers(classes, size=batch)
     return Workload(nn.Sequential(perturbed(model), CrossEntropy(labels)), noise(*shape))
 
 
-def _step(name: str) -> Workload:
-    model, clip = MODELS[name]()
-    return classifying(model, (32, *clip))
+def _heimbach(name: str, clip: ClipShape) -> Workload:
+    return classifying(build_model(name, clip, classes=2), (32, *clip, 1))
 
 
-def _inference(name: str) -> Workload:
-    model, clip = MODELS[name]()
-    return Workload(perturbed(model), noise(1, *clip), "inference")
+def _lstm_512() -> Workload:
+    model = nn.Sequential(nn.LSTM(100, 512, return_sequences=False), nn.Dense(512, 2))
+    return classifying(model, (32, 29, 100))
 
 
-STEPS: Suite = {name: partial(_step, name) for name in MODELS}
-INFERENCE: Suite = {name: partial(_inference, name) for name in MODELS}
+def _tinylip() -> Workload:
+    reader: Any = build_model("tinylip", clip := (29, 16, 24), classes=51)
+    reader.duration.freeze()  # the clips come without their durations
+    body = _with_motion, reader.frontend.layers, reader.dropout, reader.gru
+    head = (lambda outputs: outputs.mean(axis=1)), reader.dropout, reader.classifier
+    return classifying(SpelledOut(reader, *body, *head), (32, *clip, 1))
+
+
+def _lipnet() -> Workload:
+    reader: Any = build_model("lipnet", clip := (75, 16, 24), classes=28)
+    model = SpelledOut(reader, _with_motion, reader.frontend.layers, reader.speller)
+    loss = CTC(np.random.default_rng(0).integers(1, 28, (8, 25)), frames=75)
+    return Workload(nn.Sequential(perturbed(model), loss), noise(8, *clip, 1))
+
+
+def _with_motion(clips: Any) -> Any:
+    motion = clips - clips.mean(axis=1, keepdims=True)
+    return library_of(clips).concatenate([clips, 3 * motion], axis=-1)
+
+
+def _inference(build: Callable[[], Workload]) -> Workload:
+    step = build()
+    assert isinstance(step.model, nn.Sequential)
+    return Workload(step.model[0], step.x[:1], "inference")
+
+
+STEPS: dict[str, Callable[[], Workload]] = {
+    "cnn3d": partial(_heimbach, "cnn3d", (29, 30, 60)),
+    "cnn3d-small": partial(_heimbach, "cnn3d-small", (15, 15, 15)),
+    "lstm": partial(_heimbach, "lstm", (29, 30, 60)),
+    "lstm-small": partial(_heimbach, "lstm-small", (15, 15, 15)),
+    "lstm-512": _lstm_512,
+    "tinylip": _tinylip,
+    "lipnet": _lipnet,
+}
+INFERENCE: Suite = {name: partial(_inference, build) for name, build in STEPS.items()}
