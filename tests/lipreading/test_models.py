@@ -38,6 +38,14 @@ def test_every_model_reads_blank_clips_of_any_length(name):
     assert np.isfinite(logits.numpy()).all()
 
 
+def test_training_clips_move_up_and_down_as_a_whole():
+    clips = np.random.default_rng(0).random((3, 2, 30, 4, 1), np.float32)
+    noise = np.array([[0.1], [0.5], [0.9]], np.float32)
+    (down, same, up), _ = recipe_for("cnn3d").augment((clips, None), noise)
+    assert np.array_equal(down[:, 1:], clips[0, :, :-1]) and np.array_equal(down[:, 0], down[:, 1])
+    assert np.array_equal(same, clips[1]) and np.array_equal(up[:, :-1], clips[2, :, 1:])
+
+
 def test_an_unknown_model_is_refused_with_the_choices():
     with pytest.raises(InputError, match=r"no model 'resnet'.*cnn3d"):
         build_model("resnet", (2, 2, 2), 2)

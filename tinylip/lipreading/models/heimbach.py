@@ -4,10 +4,13 @@ With two classes, and clips of 2×2×2, 15×15×15 and 29×30×60, they have the
 counts. The layers are the thesis's. How the clips are framed and the settings are ours.
 """
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from math import prod
 
+import numpy as np
+
 from tinylip import nn
+from tinylip.lipreading.augment import count_to
 from tinylip.lipreading.clips import (
     ClipShape,
     padded,
@@ -18,21 +21,52 @@ from tinylip.lipreading.clips import (
 from tinylip.lipreading.recipe import Job, Recipe
 from tinylip.tensor import Operand, Tensor, operands
 from tinylip.training.examples import Batch
-from tinylip.training.phase import Settings
+from tinylip.training.phase import Phase, Settings
 from tinylip_kernels import Array
 
 MOST_FRAMES = 29
 
 
 @dataclass(frozen=True)
-class Convolutional(Recipe):
-    """Blocks of a 3×3×3 convolution, ReLU and a 2×2×2 pool, and then two dense layers."""
+class Thesis(Recipe):
+    """How all six are trained.
+
+    Attributes:
+        shift: training clips move up or down by up to this share of their height. Without that, a
+            crop that sits one pixel lower than the training clips' costs twenty points.
+    """
 
     name: str
+    _: KW_ONLY
+    lr: float
+    epochs: int
+    shift: float = 0.05
+    fixed_shape: ClipShape | None = None
+
+    def settings(self, job: Job) -> Settings:
+        epochs = job.epochs_for(self.epochs, steps=800)
+        return Settings(epochs, lr=self.lr, monitor="accuracy", patience=epochs // 3)
+
+    def phase(self, job: Job) -> Phase:
+        return replace(super().phase(job), augment=self.augment if self.shift else None, noise=1)
+
+    def augment(self, batch: Batch, noise: Array) -> Batch:
+        """Whole pixels, so that it takes just one copy of each row. The edge rows repeat."""
+        clips, labels = batch
+        count, frames, height, width, _ = clips.shape
+        moves = np.rint((2 * noise - 1) * self.shift * height)
+        rows = np.minimum(np.maximum(count_to(height, noise) + moves, 0), height - 1)
+        firsts = height * count_to(count * frames, rows.astype(np.int64)).reshape(count, frames, 1)
+        chosen = firsts + rows.astype(np.int64)[:, None]
+        return clips.reshape(-1, width).take(chosen, axis=0)[..., None], labels
+
+
+@dataclass(frozen=True)
+class Convolutional(Thesis):
+    """Blocks of a 3×3×3 convolution, ReLU and a 2×2×2 pool, and then two dense layers."""
+
     filters: tuple[int, ...]
     hidden: int
-    fixed_shape: ClipShape | None = None
-    lr: float = 3e-3
     dropout: float = 0.25
 
     def clip_shape(self, lengths: Array, height: int, width: int) -> ClipShape:
@@ -58,18 +92,12 @@ class Convolutional(Recipe):
             nn.Dense(self.hidden, classes),
         )
 
-    def settings(self, job: Job) -> Settings:
-        return _settings(job, self.lr, epochs=30)
-
 
 @dataclass(frozen=True)
-class Recurrent(Recipe):
+class Recurrent(Thesis):
     """Two LSTM layers that read each frame as a vector of pixels, and a dense layer."""
 
-    name: str
     hidden: tuple[int, int]
-    fixed_shape: ClipShape | None = None
-    lr: float = 2e-3
 
     input_note = (
         "Resize the grey frames. Subtract the clip's mean and divide by its standard deviation. "
@@ -93,9 +121,6 @@ class Recurrent(Recipe):
             nn.Dense(second, classes),
         )
 
-    def settings(self, job: Job) -> Settings:
-        return _settings(job, self.lr, epochs=60)
-
 
 class LearnedStartRNN(nn.Module):
     """An RNN whose state before the first frame is a parameter too."""
@@ -110,10 +135,9 @@ class LearnedStartRNN(nn.Module):
 
 
 @dataclass(frozen=True)
-class Toy(Recipe):
+class Toy(Thesis):
     """One filter or one recurrent unit, and a dense layer: small enough to follow by hand."""
 
-    name: str
     recurrent: bool
 
     def clip_shape(self, lengths: Array, height: int, width: int) -> ClipShape:
@@ -127,20 +151,13 @@ class Toy(Recipe):
         dense = nn.Dense(prod(side - 1 for side in clip_shape), classes)
         return nn.Sequential(nn.Conv3D(1, 1, 2), nn.Tanh(), nn.Flatten(), dense)
 
-    def settings(self, job: Job) -> Settings:
-        return _settings(job, 0.025, epochs=30)
 
-
-def _settings(job: Job, lr: float, epochs: int) -> Settings:
-    epochs = job.epochs_for(epochs, steps=800)
-    return Settings(epochs, lr=lr, monitor="accuracy", patience=epochs // 3)
-
-
+SMALL = 15, 15, 15
 RECIPES = [
-    Convolutional("cnn3d", (16, 24, 32), hidden=32),
-    Recurrent("lstm", (16, 32)),
-    Convolutional("cnn3d-small", (8, 16), hidden=16, fixed_shape=(15, 15, 15)),
-    Recurrent("lstm-small", (16, 16), fixed_shape=(15, 15, 15)),
-    Toy("cnn3d-toy", recurrent=False),
-    Toy("rnn-toy", recurrent=True),
+    Convolutional("cnn3d", (16, 24, 32), hidden=32, lr=3e-3, epochs=25),
+    Recurrent("lstm", (16, 32), lr=2e-3, epochs=60),
+    Convolutional("cnn3d-small", (8, 16), hidden=16, lr=3e-3, epochs=25, fixed_shape=SMALL),
+    Recurrent("lstm-small", (16, 16), lr=2e-3, epochs=60, fixed_shape=SMALL),
+    Toy("cnn3d-toy", recurrent=False, lr=0.025, epochs=25, shift=0),
+    Toy("rnn-toy", recurrent=True, lr=0.025, epochs=25, shift=0),
 ]
