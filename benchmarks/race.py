@@ -1,5 +1,6 @@
 """Race tinylip against other frameworks, after checking that they compute the same thing."""
 
+import os
 import runpy
 import sys
 from argparse import Namespace
@@ -7,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from time import perf_counter
 
 import tinylip as tl
 from benchmarks import goals
@@ -21,25 +23,31 @@ from benchmarks.suites.interfaces import Interfaces
 from benchmarks.suites.kernels import KERNELS
 from benchmarks.suites.models import INFERENCE, STEPS
 
+BUSY = 0.05  # of the processor's time, in other programs
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """The exit status is 1 if an engine of ours failed or was refused, or on a checked miss."""
     given = parse(arguments)
-    status, described = 0, machine.describe(given.avx2)
-    with Track(given.engines, given.threads, given.avx2) as track:
-        for suite in given.suites:
-            peak = machine.peak(given.threads, given.avx2)
-            command = command_for(suite, given)
-            report = Report(Path(suite).stem, command, given.threads, given.avx2, peak, described)
-            print(f"{report.suite}: median, spread, share of peak, speed-up over the fastest peer")
-            for row in _rows(suite, track, given):
-                report.rows.append(row)
-                print(tables.line(report, row), flush=True)
-            if not report.rows:
-                sys.exit(f"Error: nothing in {suite} matches {' or '.join(given.only)}")
-            report.peak = max(peak, machine.peak(given.threads, given.avx2))
-            status |= _conclude(report, given)
-    return status
+    return int(any([_conclude(_race(suite, given), given) for suite in given.suites]))
+
+
+def _race(suite: str, given: Namespace) -> Report:
+    held = given.threads, given.avx2
+    peak, described = machine.peak(*held), machine.describe(given.avx2)
+    report = Report(Path(suite).stem, command_for(suite, given), *held, peak, described)
+    print(f"{report.suite}: median, spread, share of peak, speed-up over the fastest peer")
+    started, foreign = perf_counter(), machine.foreign_seconds()
+    with Track(given.engines, *held) as track:
+        for row in _rows(suite, track, given):
+            report.rows.append(row)
+            print(tables.line(report, row), flush=True)
+    if not report.rows:
+        sys.exit(f"Error: nothing in {suite} matches {' or '.join(given.only)}")
+    available = (perf_counter() - started) * (os.cpu_count() or 1)
+    report.disturbance = max(machine.foreign_seconds() - foreign, 0) / available
+    report.peak = max(peak, machine.peak(*held))
+    return report
 
 
 def _rows(suite: str, track: Track, given: Namespace) -> Iterator[Row]:
@@ -74,6 +82,8 @@ def _conclude(report: Report, given: Namespace) -> bool:
     missed = list(goals.misses(report))
     print("", *tables.summary(report), *(f"Missed {miss}" for miss in missed), sep="\n")
     print(tables.method(report), end="\n\n")
+    if report.disturbance > BUSY:
+        print("The machine was busy, which slows some engines far more than others. Race again.\n")
     broken = any(e.failure and not e.peer for row in report.rows for e in row.entries.values())
     if given.out:
         output.save(report, given.out)

@@ -1,5 +1,6 @@
 """PyTorch: as installed, tuned, or tuned and compiled."""
 
+import warnings
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
@@ -39,6 +40,8 @@ def variants(
     if tuned and workload.has(*SPATIAL):  # channels-last wins in most kernels, but not in all
         found = {"channels last": partial(build, True), "channels first": partial(build, False)}
     if device == "cpu":
+        if tuned and not compiled and workload.task == "inference":
+            found["frozen TorchScript"] = partial(build, True, scripted=True)
         return found
     eager = {f"{name} eager".strip(): partial(_on_gpu, each, False) for name, each in found.items()}
     replayed = {
@@ -70,7 +73,9 @@ def _on_gpu(build: Callable[[], Runner], graphed: bool) -> Runner:
     return Runner(replay, lambda _: results, torch.cuda.synchronize)
 
 
-def runner(workload: Workload, tuned: bool, compiled: bool, channels_last: bool) -> Runner:
+def runner(
+    workload: Workload, tuned: bool, compiled: bool, channels_last: bool, scripted: bool = False
+) -> Runner:
     task, twin = workload.task, Translation(workload, tuned, channels_last)
     model: Any = twin.model
     if compiled:
@@ -78,6 +83,9 @@ def runner(workload: Workload, tuned: bool, compiled: bool, channels_last: bool)
         torch._functorch.config.donated_buffer = task == "step"  # the others reuse their graph
         model = torch.compile(model, dynamic=False)
     x = twin.input(workload.x).requires_grad_(workload.needs_input_gradient)
+    if scripted:
+        with warnings.catch_warnings(action="ignore"):  # deprecated, but quickest on small models
+            model = torch.jit.optimize_for_inference(torch.jit.trace(model, x, check_trace=False))
     counterparts = [twin.counterparts[w] for w in workload.weights.values()]
     weights = [weight.requires_grad_() for weight, _ in counterparts]
     wanted = [x] * x.requires_grad + weights

@@ -15,16 +15,22 @@ class DisagreementError(Exception):
     pass
 
 
+def has_kinks(workload: Workload) -> bool:
+    """Whether rounding can change a pool's winner, or the sign that a ReLU sees.
+
+    That moves a few elements of a gradient a long way, so such gradients are compared by norm.
+    """
+    _, *later = layers_of(workload.model)  # the first layer's input is exact
+    return bool(workload.gradient_names) and any(isinstance(x, nn.ReLU | MaxPool) for x in later)
+
+
 def compare(
     workload: Workload, got: dict[str, Array], expected: dict[str, Array], slack: float = 1
 ) -> float:
     """The largest relative error, if it is within what float32 rounding explains."""
     if got.keys() != expected.keys():
         raise DisagreementError(f"it returned {list(got)}, not {list(expected)}")
-    # Rounding can change a pool's winner, or the sign that a ReLU sees. That moves a few
-    # elements of a gradient a long way, so behind such a layer gradients are compared by norm.
-    _, *later = layers_of(workload.model)
-    kinked = any(isinstance(layer, nn.ReLU | MaxPool) for layer in later)
+    kinked = has_kinks(workload)
     largest = max(_root_mean_square(array) for name, array in expected.items() if name != "loss")
     worst = 0.0
     for name, right in expected.items():

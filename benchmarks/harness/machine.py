@@ -45,6 +45,17 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def foreign_seconds() -> float:
+    """A clock of the processor time that others have used, or taken from this virtual machine.
+
+    This program's children count as others until they have ended. Outside Linux it stands still.
+    """
+    with suppress(OSError):
+        user, nice, system, *_, stolen = map(int, Path("/proc/stat").read_text().split()[1:9])
+        return (user + nice + system + stolen) / os.sysconf("SC_CLK_TCK") - sum(os.times()[:4])
+    return 0
+
+
 def has_avx2() -> bool:
     return bool(llvm.get_host_cpu_features().get("avx2"))
 

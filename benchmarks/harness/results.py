@@ -55,7 +55,10 @@ class Row:
 
 @dataclass
 class Report:
-    """One suite's rows. `peak` is the measured multiply-adds a second, on all `threads`."""
+    """One suite's rows. `peak` is the measured multiply-adds a second, on all `threads`.
+
+    `disturbance` is the share of the machine that other programs used meanwhile.
+    """
 
     suite: str
     command: str
@@ -64,6 +67,7 @@ class Report:
     peak: float
     machine: dict[str, Any]
     rows: list[Row] = field(default_factory=list)
+    disturbance: float = 0
 
     @property
     def label(self) -> str:

@@ -57,7 +57,7 @@ def markdown(report: Report) -> str:
             pair = [
                 figure(row, name) for name in dict.fromkeys([engine, row.rival(engine)]) if name
             ]
-            return " / ".join(show(value) for value in pair if value is not None) or NOTHING
+            return " / ".join(NOTHING if value is None else show(value) for value in pair)
 
         if any(figure(row, first) is not None for row in report.rows if first in row.entries):
             add(title, cell, first)
@@ -108,7 +108,8 @@ def method(report: Report) -> str:
     versions = ", ".join(map(" ".join, report.machine["versions"].items()))
     return (
         f"`{report.command}` on {hardware(report)}; the measured peak was "
-        f"{2 * report.peak / 1e9:.0f} GFLOP/s. Versions: {versions}."
+        f"{2 * report.peak / 1e9:.0f} GFLOP/s, and other programs used "
+        f"{report.disturbance:.0%} of the processor. Versions: {versions}."
     )
 
 

@@ -2,20 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from statistics import median
 from typing import Self
 
 import cloudpickle
 
 from benchmarks.engines import ENGINES, OWN, Engine
-from benchmarks.harness.agreement import DisagreementError, compare
+from benchmarks.harness.agreement import DisagreementError, compare, has_kinks
 from benchmarks.harness.arithmetic import multiply_adds
 from benchmarks.harness.lane import EngineError, Lane
 from benchmarks.harness.results import Entry, Row
-from benchmarks.workload import Workload
+from benchmarks.workload import Workload, noise
 from tinylip_kernels import Array
 
-ROUNDS = 6
+ROUNDS, NUDGES = 6, 3
 HOPELESS = 2  # an engine this many times slower than the best peer gets no time beyond its share
 
 
@@ -42,15 +43,22 @@ class Track:
             raise ValueError(f"{clash.pop()!r} is an engine's name: give your kernel another")
         engines = [engine for engine in self.engines if not workload.has(*engine.sits_out)]
         engines += [Engine(own, OWN, options={"name": own}, peer=False) for own in workload.own]
-        entries = {engine.name: Entry(engine.peer, engine.device) for engine in engines}
-        row = Row(name, entries, multiply_adds(workload))
-        self._check(row, workload, engines)
+        row = first = self._check(name, workload, engines)
+        # One near tie in a small, late layer can exceed any useful tolerance. Nudging the input
+        # breaks the tie, whereas a fault in a kernel stays.
+        for seed in range(NUDGES if has_kinks(workload) else 0):
+            if any(e.failure.startswith("refused: the gradient") for e in row.entries.values()):
+                nudged = workload.x * (1 + 1e-3 * noise(*workload.x.shape, seed=seed + 1))
+                row = self._check(name, replace(workload, x=nudged), engines)
+        for engine, entry in row.entries.items():
+            entry.first_call = first.entries[engine].first_call
         self._time(row, seconds)
         return row
 
-    def _check(self, row: Row, workload: Workload, engines: list[Engine]) -> None:
+    def _check(self, title: str, workload: Workload, engines: list[Engine]) -> Row:
         """The judge is the first peer that can do the workload, or else the NumPy reference."""
-        pickled = cloudpickle.dumps(workload)
+        entries = {engine.name: Entry(engine.peer, engine.device) for engine in engines}
+        row, pickled = Row(title, entries, multiply_adds(workload)), cloudpickle.dumps(workload)
         results: dict[str, dict[str, Array]] = {}
         for engine in engines:
             with _noting_failure(row.entries[engine.name]) as entry:
@@ -64,6 +72,7 @@ class Track:
             with _noting_failure(row.entries[name]) as entry:
                 expected = expected or self._lane(ENGINES["reference"]).ask("load", pickled)[0]
                 entry.error = compare(workload, got, expected, slack[name])
+        return row
 
     def _time(self, row: Row, seconds: float) -> None:
         turns: dict[str, list[list[float]]] = {

@@ -175,3 +175,15 @@ def test_a_bad_option_is_named(arguments, capsys):
     with pytest.raises(SystemExit, match="2"):
         race.main(arguments)
     assert arguments[-1] in capsys.readouterr().err
+
+
+def test_nudging_the_input_does_not_excuse_a_wrong_gradient(track):
+    def scaled(factor):
+        return lambda dy, x, w, b: factor * (dy * (x @ w + b > 0)) @ w.T
+
+    model, own = (
+        nn.Sequential(nn.Dense(5, 3), nn.ReLU()),
+        {"mine": scaled(1.01), "right": scaled(1)},
+    )
+    row = track.race("kinked", Workload(model, noise(4, 5), "input gradient", own), 0.01)
+    assert list(row.times) == ["reference", "right"]
