@@ -1,10 +1,10 @@
 """How long a gradient check takes: tl.gradcheck beside torch.autograd.gradcheck.
 
-python benchmarks/gradcheck.py          PyTorch in its fast mode, along one random direction
-python benchmarks/gradcheck.py --full   also in its default mode, element by element
+python benchmarks/gradcheck.py [--full]
 
-Both get the same float64 values and check the same inputs. tinylip does more than the fast mode:
-four directions for each large input, and every element of those with up to 128.
+Both get the same float64 values and check the same inputs. PyTorch's default mode goes element by
+element, and its fast mode along one random direction. tinylip takes every element of an input that
+has up to 128, and four directions otherwise. --full adds the default mode on the whole model.
 """
 
 import argparse
@@ -49,7 +49,7 @@ def seconds(check: Callable[[], Any], repeats: int) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Time the gradient checker beside PyTorch's.")
-    parser.add_argument("--full", action="store_true", help="also time PyTorch's default mode")
+    parser.add_argument("--full", action="store_true", help="add a check that takes minutes")
     full = parser.parse_args().full
     tl.manual_seed(0)
     torch.set_num_threads(tl.get_num_threads())
@@ -70,14 +70,14 @@ def main() -> None:
             [x.numpy() for x in model.parameters()],
         ),
     }
-    print(f"{'seconds':24}{'tinylip':>12}{'torch, fast':>14}{'torch, default' * full:>17}".rstrip())
+    print(f"{'seconds':24}{'tinylip':>12}{'torch, fast':>14}{'torch, default':>17}")
     for name, (ours, theirs, inputs, weights) in subjects.items():
         tensors = [torch.tensor(x, requires_grad=True) for x in (*inputs, *weights)]
         np.testing.assert_allclose(ours(*inputs).numpy(), theirs(*tensors).detach(), atol=1e-10)
         peer = partial(torch.autograd.gradcheck, theirs, tensors)
         line = f"{name:24}{seconds(partial(tl.gradcheck, ours, *inputs), 4):12.4f}"
         line += f"{seconds(partial(peer, fast_mode=True), 4):14.4f}"
-        if full:
+        if full or not weights:
             line += f"{seconds(peer, 1 if weights else 3):17.4f}"
         print(line, flush=True)
 

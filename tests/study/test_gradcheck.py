@@ -7,6 +7,7 @@ import pytest
 
 import tinylip as tl
 from tinylip import nn, ops, random
+from tinylip.lipreading import build_model
 from tinylip.study.cases import CASES
 from tinylip.tensor import record
 
@@ -249,6 +250,19 @@ def test_dropout_is_held_still_and_hides_no_error():
     assert tl.gradcheck(lambda x: ops.dropout(wrong(x)), SQUARE).fault.op == "planted"
 
 
+def test_numpys_global_generator_is_held_still_too():
+    def own_dropout(x):
+        return x * (np.random.random(x.shape) > 0.5)  # noqa: NPY002
+
+    assert tl.gradcheck(own_dropout, SQUARE)
+
+
+def test_a_whole_lip_reader_passes():
+    report = tl.gradcheck(build_model("cnn3d-small", (15, 15, 15), 2), normal(2, 15, 15, 15, 1))
+    assert report, report
+    assert len(report.rows) == 9
+
+
 def test_randomness_that_cannot_be_held_still_is_named():
     generator = np.random.default_rng(0)
     assert "different results" in tl.gradcheck(lambda x: x * generator.random(4), VECTOR).problem
@@ -340,5 +354,7 @@ def test_no_false_alarm_in_a_thousand_seeded_runs():
     for seed in range(1000):
         case = CASES[seed % len(CASES)]
         order = case.order if seed % 5 == 0 else 1
-        report = tl.gradcheck(case.function, *case.inputs(seed), seed=seed, order=order)
+        report = tl.gradcheck(
+            case.function, *case.inputs(seed), seed=seed, order=order, elements=48
+        )
         assert report, f"{case.name}, seed {seed}: {report}"

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -84,9 +85,18 @@ class Sandbox(Observer):
         if leaf not in self.overwritten:
             self.overwritten[leaf] = leaf.data.copy(), leaf.last_write[0]
 
-    def reset(self) -> None:
+    @cached_property
+    def draws_random_numbers(self) -> bool:
+        """Asked after the first call. Restoring generators can take longer than a small op."""
+        now = np.random.get_state()  # noqa: NPY002
+        moved = not all(map(np.array_equal, now, self.numpy_state))
+        return moved or random.get_state() != self.random_state
+
+    def restore_generators(self) -> None:
         random.set_state(self.random_state)
         np.random.set_state(self.numpy_state)  # noqa: NPY002
+
+    def restore_tensors(self) -> None:
         for leaf, (values, time) in self.overwritten.items():
             leaf.data[...], leaf.last_write[0] = values, time
         self.overwritten.clear()
@@ -101,7 +111,8 @@ def sandboxed() -> Iterator[Sandbox]:
             yield sandbox
     finally:
         widening.reset(token)
-        sandbox.reset()
+        sandbox.restore_tensors()
+        sandbox.restore_generators()
 
 
 @contextmanager
@@ -117,16 +128,21 @@ def borrowed(
     devices = [x.device for x in tensors]
 
     def run(point: Point) -> tuple[Sequence[Tensor], Tensor]:
-        sandbox.reset()
+        sandbox.restore_tensors()
         for x, values, device in zip(tensors, point, devices, strict=True):
             x.data, x.requires_grad = to_device(values.copy(), device), True
             x.grad, x.last_write = None, [0]
-        return tensors, joined(call())
+        try:
+            return tensors, joined(call())
+        finally:
+            if sandbox.draws_random_numbers:
+                sandbox.restore_generators()
 
+    sandbox.restore_generators()
     try:
         yield Subject(list(leaves), [x.numpy().astype(np.float64) for x in tensors], run)
     finally:
-        sandbox.reset()
+        sandbox.restore_tensors()
         for x, original in zip(tensors, originals, strict=True):
             x.data, x.requires_grad, x.grad, x.last_write = original
 
