@@ -21,6 +21,7 @@ plugins:
         python:
           paths: [., kernels]
           options:
+            docstring_options: { warn_missing_types: false, warn_unknown_params: false }
             members_order: source
             merge_init_into_class: true
             show_if_no_docstring: true

@@ -124,7 +124,10 @@ def _tiles(y: Array, x: Array, w: Array, corners: Array, depths: Array, filters:
 
 
 def tiled(x: Array, w: Array) -> Array:
-    """BLAS's own trick, a tile of sums in registers, on patches that are read where they lie."""
+    """BLAS's own trick, a tile of sums in registers, on patches that are read where they lie.
+
+    It is no faster yet: a tile one vector wide makes nine loads for eight multiply-adds.
+    """
     y, (corners, depths) = blank_output(x, w), tables(x, w)
     _tiles(y.ravel(), x.ravel(), w.ravel(), corners.ravel(), depths, w.shape[-1])
     return pool_and_relu(y)
