@@ -22,6 +22,7 @@ plugins:
           paths: [., kernels]
           options:
             docstring_options: { warn_missing_types: false, warn_unknown_params: false }
+            filters: ["!^_", "!^(cell|dims|slots|forward|update)$"]
             members_order: source
             merge_init_into_class: true
             show_if_no_docstring: true
@@ -43,7 +44,7 @@ validation:
 
 # Pages directly under docs/ that are not listed here join the end of the manual.
 nav:
-  - index.md
+  - Start: index.md
   - The book:
       - book/chain-rule.md
       - book/dense.md

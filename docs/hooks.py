@@ -67,6 +67,7 @@ def on_page_content(content, **_):
         mathml = convert(
             html.unescape(match[2]), display="block" if match[1] == "div" else "inline"
         )
+        mathml = re.sub(r"<mi>(log|tanh)</mi>", r"<mo rspace='0.2em'>\1</mo>", mathml)
         return f'<{match[1]} class="arithmatex">{mathml}</{match[1]}>'
 
     return MATH.sub(typeset, content)

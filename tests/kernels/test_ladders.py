@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
 from ladders.climb import Problem, Step, check
 
 LADDERS = Path(__file__).parents[2] / "kernels" / "ladders"
