@@ -53,6 +53,9 @@ class Observer:
     def before_assign(self, leaf: Tensor) -> None:
         """`leaf` is about to be overwritten."""
 
+    def before_call(self, module: object) -> None:
+        """A module's forward pass is about to run."""
+
 
 observers: ContextVar[tuple[Observer, ...]] = ContextVar("observers", default=())
 

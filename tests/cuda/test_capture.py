@@ -93,11 +93,12 @@ def test_each_batch_size_has_a_graph_of_its_own():
     "change",
     [
         lambda t: t.model.layers[0].freeze(),
+        lambda t: t.model.eval(),
         lambda t: t.model.to("cpu").to("cuda"),
         lambda t: setattr(t, "optimizer", optim.SGD(t.model.parameters(), lr=0.5)),
         lambda t: t.model.load_state_dict({k: x * 2 for k, x in t.model.state_dict().items()}),
     ],
-    ids=["freeze", "move", "new optimizer", "load"],
+    ids=["freeze", "eval", "move", "new optimizer", "load"],
 )
 def test_a_change_to_the_model_between_steps_is_followed(change):
     def script(trainer):

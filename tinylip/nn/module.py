@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tinylip.autograd import clock
+from tinylip.autograd import clock, observers
 from tinylip.tensor import Operand, Tensor
 from tinylip_kernels import Array
 from tinylip_kernels.backends import to_device
@@ -39,6 +39,8 @@ class Module:
         raise NotImplementedError(f"{type(self).__name__} has no forward method")
 
     def __call__(self, *inputs: Any, **options: Any) -> Any:
+        for observer in observers.get():
+            observer.before_call(self)
         return self.forward(*inputs, **options)
 
     def named_parameters(self) -> dict[str, Tensor]:

@@ -38,8 +38,8 @@ def capture(step: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     For each set of argument shapes, the first call runs as usual, the second is recorded, and the
     rest are replayed. Results are constants, with memory of their own. On the CPU it just runs.
 
-    A replay runs no Python. It sees new arguments, changes made in place (the weights, the
-    learning rate, dropout's key) and nothing else, not even `model.eval()`.
+    A replay runs no Python. It follows its arguments, the model and the learning rate, but any
+    other Python value that `step` reads stays as it was when recorded.
     """
     known: dict[Hashable, _Watch | _Replay] = {}
 
@@ -76,6 +76,7 @@ class _Watch(Observer):
         self.made: WeakValueDictionary[int, Array] = WeakValueDictionary()
         self.used: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
         self.differentiated: set[int] = set()
+        self.modules: list[Any] = []
         self.carried: list[ref[Array]] = []  # made by the earlier step, and read by this one
         self._earlier = earlier
 
@@ -94,6 +95,9 @@ class _Watch(Observer):
                 self.carried.append(ref(x.data))
         if all(output.data is not x.data for x in inputs):
             self.made[id(output.data)] = output.data
+
+    def before_call(self, module: object) -> None:
+        self.modules.append(module)
 
     def before_assign(self, leaf: Tensor) -> None:
         self.used[id(leaf)] = leaf
@@ -124,6 +128,7 @@ class _Replay:
             )
         used = list(watch.used.values())  # those that outlive the step, such as its parameters
         self._tied = [(x, x.data, x.requires_grad) for x in used]
+        self._modes = [(module, module.training) for module in watch.modules]
         self._carried = [array() for array in watch.carried]  # a graph keeps no memory alive
         self._grads = [(x, x.grad) for x in used if id(x) in watch.differentiated]
         self._written = [x for x in used if x.last_write[0] > start]
@@ -133,9 +138,12 @@ class _Replay:
         return self._inputs[-1]
 
     def is_current(self) -> bool:
-        """False once a parameter is moved, converted or (un)frozen, or its optimizer is gone."""
-        same = (x.data is data and x.requires_grad == wanted for x, data, wanted in self._tied)
-        return all(same) and self._graph.is_intact()
+        """False once the model is moved, frozen or switched to eval, or its optimizer is gone."""
+        return (
+            all(x.data is data and x.requires_grad == wanted for x, data, wanted in self._tied)
+            and all(module.training == training for module, training in self._modes)
+            and self._graph.is_intact()
+        )
 
     def __call__(self, arrays: list[Array]) -> Any:
         for place, array in zip(self._inputs, arrays, strict=True):

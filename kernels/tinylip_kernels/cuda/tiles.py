@@ -6,6 +6,7 @@ from .launch import THREADS, ceil_div, power_of_two
 
 TILE_THREADS = (128,)
 _TILE_SIZE = 4096  # 8 × 4 sums for each thread
+_PANEL_STEPS = 16  # as in tiles.cuh
 # A few blocks for each multiprocessor of a large GPU. It is a constant, not read from the device,
 # so the order of every sum depends on shapes alone.
 _ENOUGH_BLOCKS = 512
@@ -25,8 +26,10 @@ def tiling(rows: int, columns: int, steps: int = 0) -> Tiling:
     """Choose the tile. Given the length of the sum, cut that too if the tiles are few."""
     tile_columns = min(max(power_of_two(columns), 16), 64)
     tiles = ceil_div(rows, _TILE_SIZE // tile_columns) * ceil_div(columns, tile_columns)
-    parts = min(_ENOUGH_BLOCKS // max(tiles, 1), steps // _LEAST_STEPS)
-    return Tiling(tile_columns, tiles, max(parts, 1))
+    wanted = max(min(_ENOUGH_BLOCKS // max(tiles, 1), steps // _LEAST_STEPS), 1)
+    panels = max(ceil_div(steps, _PANEL_STEPS), 1)
+    # A part takes whole panels, so fewer parts may cover them all.
+    return Tiling(tile_columns, tiles, ceil_div(panels, ceil_div(panels, wanted)))
 
 
 def column_grid(rows: int, columns: int) -> tuple[Any, Any]:
