@@ -25,6 +25,10 @@ def predict(
     picture: Annotated[
         Path | None, typer.Option(metavar="FILE.png", help="Save a picture of what the model saw.")
     ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE.mp4", help="Save the video with the mouth box and the words."),
+    ] = None,
     overwrite: ReplaceOption = False,
     beam: output.BeamOption = None,
     vocabulary: output.VocabularyOption = None,
@@ -46,6 +50,8 @@ def predict(
             raise InputError(f"the picture's name must end in one of {', '.join(PICTURE_FORMS)}")
         if len(videos) > MOST_VIDEOS:
             raise InputError(f"a picture holds up to {MOST_VIDEOS} videos, not {len(videos):,}")
+    if out:
+        _check_out(out, videos, overwrite)
     model = lipreading.load_run(run, device)
     if crop or box:
         pixels = data_options(crop, box, None, None)["box"]
@@ -62,7 +68,7 @@ def predict(
             rows.append({"file": video, "label": None, "probability": None, "error": str(error)})
             continue
         rows.append(result.to_dict())
-        pictured += [result] if picture else []
+        pictured += [result] if picture or out else []
         if not as_json:
             best, *others = (f"{label} {chance:.1%}" for label, chance in result.ranking)
             typer.echo(
@@ -73,5 +79,21 @@ def predict(
         typer.echo(json.dumps(rows, indent=2))
     if picture and pictured:
         output.save(picture, prediction_picture(pictured, form))
+    if out and pictured:
+        from tinylip.lipreading.subtitles import write_subtitled
+
+        write_subtitled(pictured[0], model.preprocessing, out)
+        print(f"Saved {printable(out)}", file=sys.stderr)
     if any("error" in row for row in rows):
         raise typer.Exit(1)
+
+
+def _check_out(out: Path, videos: list[str], overwrite: bool) -> None:
+    from tinylip.lipreading.subtitles import codec_for
+
+    if len(videos) > 1:
+        raise InputError(f"--out saves one video, and {len(videos):,} were given")
+    if out.exists() and Path(videos[0]).exists() and out.samefile(videos[0]):
+        raise InputError(f"--out must not be {out}, the video to read")
+    output.check_new(out, overwrite)
+    codec_for(out)
