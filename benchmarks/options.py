@@ -33,7 +33,7 @@ def parse(arguments: Sequence[str] | None) -> Namespace:
         help=f"{', '.join(SECONDS)}, or a Python file of your own",
     )
     add("-k", "--only", action="append", metavar="GLOB", help="only workloads with such a name")
-    add("-e", "--engines", type=_engines, metavar="A,B", help=f"from {', '.join(ENGINES)}; or all")
+    add("-e", "--engines", metavar="A,B", help=f"from {', '.join(ENGINES)}; +A adds one; or all")
     add("-s", "--seconds", type=_positive(float), help="for each engine on each workload")
     add("-t", "--threads", type=_positive(int), default=tl.get_num_threads(), help="default: all")
     add("--avx2", action="store_true", help="hold every engine to AVX2")
@@ -60,8 +60,10 @@ def parse(arguments: Sequence[str] | None) -> Namespace:
         parser.error(f"{given.out} is not a folder")
     if given.publish and given.only:
         parser.error("a published table shows the whole suite, so --publish excludes --only")
-    given.chosen = given.engines and ",".join(engine.name for engine in given.engines)
-    given.engines = given.engines or [engine for engine in DEFAULT_ENGINES if engine.installed]
+    try:
+        given.chosen, given.engines = given.engines, _engines(given.engines or "+tinylip")
+    except ArgumentTypeError as error:
+        parser.error(str(error))
     return given
 
 
@@ -83,13 +85,14 @@ def _engines(names: str) -> list[Engine]:
     if names == "all":
         gpu = ENGINES["tinylip-cuda"].installed
         return [e for e in ENGINES.values() if e.installed and (gpu or e.device == "cpu")]
-    chosen = dict.fromkeys(name.strip() for name in names.split(","))
+    chosen = dict.fromkeys(name.strip() for name in names.removeprefix("+").split(","))
     for name in chosen:
         if name not in ENGINES:
             raise ArgumentTypeError(f"{name!r} is not one of {', '.join(ENGINES)}")
         if not ENGINES[name].installed:
             raise ArgumentTypeError(f"{name} needs {' and '.join(ENGINES[name].needs)} installed")
-    return [ENGINES[name] for name in chosen]
+    usual = {e.name: e for e in DEFAULT_ENGINES if e.installed and names.startswith("+")}
+    return list((usual | {name: ENGINES[name] for name in chosen}).values())
 
 
 def _positive(kind: Callable[[str], float]) -> Callable[[str], float]:

@@ -29,8 +29,8 @@ def variants(workload: Workload, backend: str = "cpu", device: str = "cpu") -> V
         return {"": partial(runner, workload)}
 
     def on_gpu(graph: bool) -> Runner:
-        call, read = runner(workload, device, graph)
-        return Runner(call, read, import_module("cupy").cuda.runtime.deviceSynchronize)
+        wait = import_module("cupy").cuda.runtime.deviceSynchronize
+        return runner(workload, device, graph)._replace(wait=wait)
 
     eager: Variants = {"eager": partial(on_gpu, False)}
     return eager | {"graph": partial(on_gpu, True)} if workload.task in WHOLE_PASSES else eager

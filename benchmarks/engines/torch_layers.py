@@ -31,7 +31,7 @@ def unchanged(x: torch.Tensor) -> torch.Tensor:
     return x
 
 
-class Apply(torch.nn.Module):
+class Apply(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, function: Callable[[Any], Any]) -> None:
         super().__init__()
         self.forward = function

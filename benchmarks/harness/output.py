@@ -13,7 +13,7 @@ def save(report: Report, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / f"{report.label}.json").write_text(json.dumps(report.to_dict(), indent=1) + "\n")
     (folder / f"{report.label}.md").write_text(tables.markdown(report), "utf-8")
-    if report.contenders:
+    if report.is_race:
         from benchmarks.harness.chart import draw  # matplotlib is slow to import
 
         draw(report, folder / f"{report.label}.png")
@@ -24,7 +24,7 @@ def publish(report: Report, root: Path) -> list[Path]:
     folder = root / "docs" / "results"
     save(report, folder)
     (folder / f"{report.label}.md").unlink()  # the table stands in the page
-    chart = f"![Speed-ups](results/{report.label}.png)\n\n" if report.contenders else ""
+    chart = f"![Speed-ups](results/{report.label}.png)\n\n" if report.is_race else ""
     blocks = {
         root / "docs" / "benchmarks.md": chart + tables.markdown(report),
         root / "README.md": tables.headline(report),

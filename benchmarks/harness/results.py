@@ -72,7 +72,7 @@ class Report:
     @property
     def label(self) -> str:
         """Names its files, and its place in the docs."""
-        held_back = self.threads < self.machine["cores"]
+        held_back: bool = self.threads < self.machine["cores"]
         threads = f"-{self.threads}-thread{'s' * (self.threads > 1)}"
         return self.suite + threads * held_back + "-avx2" * self.avx2
 
@@ -85,6 +85,11 @@ class Report:
         """The engines that have a speed-up to show: ours, and the user's own kernels."""
         ours = {n for row in self.rows for n, entry in row.entries.items() if not entry.peer}
         return [name for name in self.engines if name in ours and self.speedups(name)]
+
+    @property
+    def is_race(self) -> bool:
+        """Whether most rows have a peer, so that a chart or a mean of speed-ups says something."""
+        return any(2 * len(self.speedups(name)) > len(self.rows) for name in self.contenders)
 
     def speedups(self, engine: str) -> dict[str, float]:
         return {row.name: ratio for row in self.rows if (ratio := row.speedup(engine))}

@@ -32,7 +32,7 @@ def summary(report: Report) -> list[str]:
     sentences = []
     for name in report.contenders:
         ratios = report.speedups(name)
-        if len(ratios) > 1:
+        if report.is_race and len(ratios) > 1:
             worst, mean = min(ratios, key=ratios.__getitem__), geometric_mean(ratios.values())
             sentences.append(
                 f"{name} is faster in {sum(ratio > 1 for ratio in ratios.values())} of "

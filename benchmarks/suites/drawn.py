@@ -1,6 +1,6 @@
 """Training steps of models drawn at random, so that no kernel can be tuned to a list of shapes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from random import Random
 
@@ -11,27 +11,29 @@ from benchmarks.suites import Suite
 from benchmarks.suites.models import classifying
 from benchmarks.workload import Workload
 from tinylip import nn
+from tinylip.nn.recurrent import Recurrent
 from tinylip_kernels.geometry import Shape
 
 MOST_MULTIPLY_ADDS = 4e9  # in a step; a larger model is drawn again, to keep the race short
+CELLS = nn.LSTM, nn.GRU, nn.RNN
 Drawn = tuple[str, nn.Sequential, Shape]
 
 
 def drawn(seed: int, count: int) -> Suite:
-    """Conv-pool and recurrent models in turn. A longer list starts with the shorter one."""
-    dice = Random(seed)
+    """The kinds take turns, or the limit on size would leave few of the 3D models."""
+    dice, lstm = Random(seed), partial(_recurrent, [nn.LSTM])
+    kinds = partial(_conv_pool, 3), lstm, partial(_conv_pool, 2), partial(_recurrent, CELLS)
     suite: dict[str, Callable[[], Workload]] = {}
     while len(suite) < count:
-        draw = _recurrent if len(suite) % 2 else _conv_pool
-        name, body, shape = draw(dice)
+        name, body, shape = kinds[len(suite) % len(kinds)](dice)
         model = nn.Sequential(*body, nn.Dense(output_shape(body, shape)[1], dice.randint(2, 60)))
         if multiply_adds(Workload(model, np.broadcast_to(0, shape))) <= MOST_MULTIPLY_ADDS:
             suite[f"{'×'.join(map(str, shape))} {name}"] = partial(classifying, model, shape)
     return suite
 
 
-def _conv_pool(dice: Random) -> Drawn:
-    dims, kernel = dice.choice([2, 3]), dice.choice([3, 3, 3, 5])
+def _conv_pool(dims: int, dice: Random) -> Drawn:
+    kernel = dice.choice([3, 3, 3, 5])
     size = [dice.randint(4, 30)] * (dims == 3) + [dice.randint(9, 64), dice.randint(9, 64)]
     channels = dice.choice([1, 3, _between(dice, 1, 96)])
     shape, padding = (
@@ -48,13 +50,13 @@ def _conv_pool(dice: Random) -> Drawn:
         layers += [conv(channels, width, kernel, padding=padding), nn.ReLU(), pool(2)]
         widths.append(channels := width)
     if not layers:
-        return _conv_pool(dice)
+        return _conv_pool(dims, dice)
     name = f"conv{dims}d k{kernel} {padding} {'-'.join(map(str, widths))}"
     return name, nn.Sequential(*layers, nn.Flatten()), shape
 
 
-def _recurrent(dice: Random) -> Drawn:
-    cell, both = dice.choice([nn.LSTM, nn.LSTM, nn.GRU, nn.RNN]), dice.random() < 0.3
+def _recurrent(cells: Sequence[type[Recurrent]], dice: Random) -> Drawn:
+    cell, both = dice.choice(cells), dice.random() < 0.3
     shape = _between(dice, 1, 64), _between(dice, 5, 300), _between(dice, 1, 300)
     widths = [dice.randint(8, 128) for _ in range(dice.randint(1, 2))]
     inputs = [shape[2], widths[0] * (1 + both)]

@@ -11,7 +11,8 @@ from tinylip_kernels import Array
 
 def im2col(x: Array, w: Array, b: Array) -> Array:
     patches = sliding_window_view(x, w.shape[:2], axis=(1, 2))  # (N, H, W, C, kH, kW)
-    return np.tensordot(patches, w, [(4, 5, 3), (0, 1, 2)]) + b
+    y: Array = np.tensordot(patches, w, ((4, 5, 3), (0, 1, 2))) + b
+    return y
 
 
 SUITE = {
