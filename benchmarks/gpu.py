@@ -19,7 +19,7 @@ from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from time import monotonic
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tinylip as tl
 from tinylip_kernels.cuda import CudaUnavailableError, use_gpu
@@ -121,7 +121,11 @@ def execute(command: Command, seconds: float) -> tuple[bool, str]:
     paths = [str(ROOT), str(ROOT / "kernels"), *filter(None, [os.environ.get("PYTHONPATH")])]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths), "PYTHONUNBUFFERED": "1"}
     # With a session of its own, so that a time-out also ends the workers that it started.
-    how = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "start_new_session": True}
+    how: dict[str, Any] = {
+        "stdout": subprocess.PIPE,
+        "stderr": subprocess.STDOUT,
+        "start_new_session": True,
+    }
     try:
         process = subprocess.Popen(command, cwd=ROOT, env=environment, text=True, **how)
     except FileNotFoundError:

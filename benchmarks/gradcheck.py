@@ -55,7 +55,7 @@ def main() -> None:
     torch.set_num_threads(tl.get_num_threads())
     normal = np.random.default_rng(0).standard_normal
     model = build_model("cnn3d-small", (15, 15, 15), 2).astype(np.float64).eval()
-    subjects = {
+    subjects: dict[str, tuple[Any, Any, list[Any], list[Any]]] = {
         "tanh, 4 × 5": (ops.tanh, torch.tanh, [normal((4, 5))], []),
         "conv3d, 2,000 + 432": (
             ops.conv3d,
