@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tinylip.errors import InputError
-from tinylip.lipreading import evaluate, split_data, train
+from tinylip.lipreading import evaluate, prepare, split_data, train
 from tinylip.lipreading.transfer import thinned
 
 
@@ -39,6 +39,12 @@ def test_clips_that_the_first_run_learned_are_never_tested_on(word_run, word_dat
     seen = np.r_[first.split["train"], first.split["validation"]]
     assert not np.isin(second.split["test"], seen).any()
     assert evaluate(second, halves[0]).overlap >= len(seen)
+
+
+def test_clips_prepared_at_another_size_can_be_tuned_on(word_run, word_videos, tmp_path):
+    prepare(word_videos / "speaker01", tmp_path, crop="none", height=12, width=20, workers=1)
+    run = train(tmp_path, init=word_run, epochs=1)
+    assert run.clip_shape == word_run.clip_shape and run.preprocessing.height == 12
 
 
 def test_another_model_cannot_take_the_weights(word_run, word_data):

@@ -45,6 +45,7 @@ def test_two_ranks_follow_one_and_resume_exactly(tmp_path):
 def test_a_failed_rank_ends_the_job(tmp_path):
     job = two_ranks("tests.training.problem", tmp_path, "fail")
     assert job.returncode != 0 and "ZeroDivisionError" in job.stderr
+    assert job.stderr.count("Traceback") == 1
 
 
 def test_the_command_writes_one_run_like_a_single_process_s(command, word_data, tmp_path):

@@ -12,7 +12,7 @@ import typer
 from tinylip.cli.output import DeviceOption, print_table, printable
 from tinylip.errors import InputError
 
-EPOCHS = {"cnn3d": 12, "lstm": 40}
+EPOCHS = {"cnn3d": 10, "lstm": 40}
 NEXT_STEPS = """
 These clips are synthetic, and far easier than real lips: the scores show only that the engine
 learns. For real video, film each word 20 times or more as my-words/WORD/clip.mp4, or get GRID

@@ -15,7 +15,7 @@ import numpy as np
 
 from tinylip.errors import InputError, listing
 from tinylip.lipreading import runs
-from tinylip.lipreading.data import Dataset, Scheme, Split, load_data, split_data
+from tinylip.lipreading.data import Dataset, Scheme, Split, is_prepared, load_data, split_data
 from tinylip.lipreading.models import DEFAULT_MODEL, recipe_for
 from tinylip.lipreading.reading import evaluate
 from tinylip.lipreading.recipe import Job, Recipe, Tune
@@ -196,7 +196,8 @@ def _clips(
     if isinstance(data, Dataset):
         return data.select(**subset) if any(subset.values()) else data
     crop = {"crop": options.get("crop"), "box": tuple(options.get("box", ())) or None}
-    like = source.preprocessing if source else None
+    # Prepared clips are taken as they are: tuning adapts the model to them.
+    like = source.preprocessing if source and not is_prepared(data) else None
     return load_data(data, like, progress=progress, **subset, **crop)
 
 

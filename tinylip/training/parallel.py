@@ -81,7 +81,9 @@ def join_team(device: str = "cpu") -> Iterator[Team]:
             traceback.print_exc()
         sys.stderr.flush()
         time.sleep(0.1)  # mpiexec drops what it has not yet forwarded
-        MPI.COMM_WORLD.Abort(130 if isinstance(error, KeyboardInterrupt) else 1)
+        status = 130 if isinstance(error, KeyboardInterrupt) else 1
+        MPI.COMM_WORLD.Abort(status)
+        os._exit(status)  # MPICH's Abort can return before the launcher has ended this process
 
 
 def _share_cores(host: Team) -> None:

@@ -14,8 +14,8 @@ class Display:
 
     def __init__(self, name: str, epochs: int, done: int, total: int, shown: bool) -> None:
         self.name, self.epochs, self.shown = name, epochs, shown
-        self.first, self.done, self.total = done, done, total
-        self.started = self.printed = time.monotonic()
+        self.done, self.total, self.printed = done, total, time.monotonic()
+        self.first: tuple[float, int] | None = None  # a time and a step from after the compiling
         self.bar: Any = None
 
     def __enter__(self) -> Self:
@@ -42,7 +42,7 @@ class Display:
             self.bar.stop()
 
     def advance(self, done: int, epoch: int, loss: float) -> None:
-        self.done = done
+        self.done, self.first = done, self.first or (time.monotonic(), done)
         if self.bar:
             text = f"{self.name}: epoch {epoch}/{self.epochs}, loss {loss:.3f}"
             self.bar.update(self.task, completed=done, description=text)
@@ -57,8 +57,8 @@ class Display:
             if figures := [_figure(*each) for each in row[side].items()]:
                 parts.append(f"{side} {', '.join(figures)}")
         parts.append(f"{row['seconds']:.1f} s")
-        if not last:
-            left = (now - self.started) * (self.total - self.done) / max(self.done - self.first, 1)
+        if not last and self.first and self.done > self.first[1]:
+            left = (now - self.first[0]) * (self.total - self.done) / (self.done - self.first[1])
             parts[-1] += f", {timedelta(seconds=round(left))} left"
         self.say(" | ".join(parts))
 
