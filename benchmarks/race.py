@@ -23,11 +23,11 @@ from benchmarks.suites.interfaces import Interfaces
 from benchmarks.suites.kernels import KERNELS
 from benchmarks.suites.models import INFERENCE, STEPS
 
-BUSY = 0.05  # of the processor's time, in other programs
+BUSY = 0.1  # of the processor's time, in other programs
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """The exit status is 1 if an engine of ours failed or was refused, or on a checked miss."""
+    """The exit status is 1 if an engine of ours failed, or `--check` or `--publish` did."""
     given = parse(arguments)
     return int(any([_conclude(_race(suite, given), given) for suite in given.suites]))
 
@@ -82,15 +82,15 @@ def _conclude(report: Report, given: Namespace) -> bool:
     missed = list(goals.misses(report))
     print("", *tables.summary(report), *(f"Missed {miss}" for miss in missed), sep="\n")
     print(tables.method(report), end="\n\n")
-    if report.disturbance > BUSY:
+    if busy := report.disturbance > BUSY:
         print("The machine was busy, which slows some engines far more than others. Race again.\n")
     broken = any(e.failure and not e.peer for row in report.rows for e in row.entries.values())
     if given.out:
         output.save(report, given.out)
     if given.publish:
-        pages = [] if broken else output.publish(report, ROOT)
+        pages = [] if broken or busy else output.publish(report, ROOT)
         print(f"Pages updated: {', '.join(page.name for page in pages) or 'none'}\n")
-    return broken or (given.check and bool(missed))
+    return broken or (busy and (given.publish or given.check)) or (given.check and bool(missed))
 
 
 if __name__ == "__main__":

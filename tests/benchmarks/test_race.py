@@ -187,3 +187,16 @@ def test_nudging_the_input_does_not_excuse_a_wrong_gradient(track):
     )
     row = track.race("kinked", Workload(model, noise(4, 5), "input gradient", own), 0.01)
     assert list(row.times) == ["reference", "right"]
+
+
+def test_nothing_is_published_from_a_busy_machine(tmp_path, monkeypatch, capsys):
+    suite = tmp_path / "mine.py"
+    suite.write_text(
+        "from benchmarks.workload import Workload, nn, noise\n"
+        "SUITE = {'relu': Workload(nn.ReLU(), noise(3), 'forward')}"
+    )
+    monkeypatch.setattr(machine, "foreign_seconds", iter([0, 1e6]).__next__)
+    monkeypatch.setattr(race, "ROOT", tmp_path)
+    assert race.main([str(suite), "-e", "reference", "-s", "0.01", "--publish"]) == 1
+    assert "The machine was busy" in capsys.readouterr().out
+    assert not (tmp_path / "docs").exists()
