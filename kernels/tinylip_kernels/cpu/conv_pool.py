@@ -166,7 +166,7 @@ def _weight_grad(
                 alive = _list_winners(slab, values_at, corners, source, rows, members, start, stop)
                 at = (part * filters + f) * filter_size
                 for chunk in range(0, len(chunks), len(GROUP)):
-                    group = look_up(spaced(GROUP, chunk, len(chunks), 1), chunks)
+                    group = look_up(spaced(GROUP, chunk, len(chunks), 1), chunks, 0)
                     dw = load_narrow(sums, at, held, vector)
                     for i in range(alive):
                         patch = load_narrow(slab, item(corners, i), group, vector)
@@ -235,7 +235,7 @@ def _input_grad(
                 source = dy, winners, piece * piece_windows * filters + f, filters
                 alive = _list_winners(slab, values_at, corners, source, rows, members, start, stop)
                 for chunk in range(0, len(chunks), len(GROUP)):
-                    group = look_up(spaced(GROUP, chunk, len(chunks), 1), chunks)
+                    group = look_up(spaced(GROUP, chunk, len(chunks), 1), chunks, 0)
                     w = load_narrow(weights, (f * len(chunks) + chunk) * len(vector), held, vector)
                     for i in range(alive):
                         add_each(slab, item(corners, i), group, item(slab, values_at + i), w)

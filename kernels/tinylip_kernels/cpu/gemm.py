@@ -84,12 +84,12 @@ def _strip(tile_rows: Any, tile_vectors: Any, job: Any) -> int:
     columns = spaced(tile_vectors, vector, last_vector, lanes(b))
     panels = spaced(tile_vectors, vector, last_vector, depth * lanes(b))
     for row in range(0, rows, len(tile_rows)):
-        a_rows = look_up(spaced(tile_rows, a.first_row + row, a.first_row + rows - 1, 1), a.rows)
+        a_rows = look_up(spaced(tile_rows, a.first_row + row, a.first_row + rows - 1, 1), a.rows, a.at)
         start_rows = spaced(tile_rows, row, rows - 1, start.pitch)
         tile = load_tile(start.data, start.at, start_rows, columns, width)
         for k in range(first, last):
             b_row = load_each(b, b_at + k * lanes(b), panels)
-            tile = add_outer(tile, a.data, a.at + item(a.depths, k), a_rows, b_row)
+            tile = add_outer(tile, a.data, item(a.depths, k), a_rows, b_row)
         out_rows = spaced(tile_rows, row, rows - 1, out.pitch)
         store_tile(out.data, out.at, out_rows, columns, width, tile)
     return len(tile_vectors)

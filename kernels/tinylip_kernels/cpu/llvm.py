@@ -102,6 +102,12 @@ class Emitter:
         )
         return self.builder.call(function, arguments)
 
+    def forbid_unrolling(self) -> None:
+        """Unrolling a loop that already fills the registers only makes it spill. LLVM leaves alone
+        any loop with a "convergent" call in it, and this one is empty."""
+        nothing = ir.InlineAsm(ir.FunctionType(ir.VoidType(), []), "", "", side_effect=True)
+        self.builder.call(nothing, [], attrs=["convergent", "nounwind"])
+
     def minimum(self, a: Any, b: Any) -> Any:
         return self.builder.select(self.builder.icmp_signed("<", a, b), a, b)
 

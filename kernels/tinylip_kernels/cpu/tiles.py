@@ -26,10 +26,10 @@ def spaced(emit: Emitter, like: Any, first: Any, last: Any, step: Any) -> Any:
 
 
 @primitive(_indices)
-def look_up(emit: Emitter, positions: Any, table: Any) -> Any:
-    """tuple(table[p] for p in positions)."""
+def look_up(emit: Emitter, positions: Any, table: Any, base: Any) -> Any:
+    """tuple(base + table[p] for p in positions)."""
     entries = (emit.builder.load(emit.address(table, p, INDEX(1))) for p in positions)
-    return [emit.builder.sext(entry, INDEX) for entry in entries]
+    return [emit.builder.add(base, entry) for entry in entries]
 
 
 @primitive(
@@ -57,6 +57,7 @@ def store_each(emit: Emitter, array: Any, at: Any, offsets: Any, vectors: Any) -
 @primitive(nothing)
 def add_each(emit: Emitter, array: Any, at: Any, offsets: Any, scale: Any, vectors: Any) -> None:
     """array[at + offset] += scale · vector, for each offset and its vector."""
+    emit.forbid_unrolling()
     for offset, vector in zip(offsets, vectors, strict=True):
         old = emit.load(array, (offset, at), vector.type.count)
         scales = emit.splat(scale, vector.type.count)
@@ -69,6 +70,7 @@ def add_outer(emit: Emitter, tile: Any, array: Any, at: Any, rows: Any, vectors:
 
     R + V loads feed R·V multiply-adds. That ratio is what lets a processor reach its peak.
     """
+    emit.forbid_unrolling()
     sums, updated = iter(tile), []
     for row in rows:
         scalar = emit.builder.load(emit.address(array, (row, at), INDEX(1)))
