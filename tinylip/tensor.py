@@ -323,6 +323,9 @@ class Tensor:
     def __float__(self) -> float:
         return float(self.item())
 
+    def __format__(self, style: str) -> str:
+        return format(self.item(), style) if style else repr(self)
+
     def __bool__(self) -> bool:
         return bool(self.data)
 

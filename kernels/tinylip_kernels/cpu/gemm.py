@@ -84,7 +84,9 @@ def _strip(tile_rows: Any, tile_vectors: Any, job: Any) -> int:
     columns = spaced(tile_vectors, vector, last_vector, lanes(b))
     panels = spaced(tile_vectors, vector, last_vector, depth * lanes(b))
     for row in range(0, rows, len(tile_rows)):
-        a_rows = look_up(spaced(tile_rows, a.first_row + row, a.first_row + rows - 1, 1), a.rows, a.at)
+        a_rows = look_up(
+            spaced(tile_rows, a.first_row + row, a.first_row + rows - 1, 1), a.rows, a.at
+        )
         start_rows = spaced(tile_rows, row, rows - 1, start.pitch)
         tile = load_tile(start.data, start.at, start_rows, columns, width)
         for k in range(first, last):

@@ -24,8 +24,7 @@ def column_sums(x: Array) -> Array:
         return sums
     data = flat("x", x, (rows, channels), float_type(x))
     zeros = np.zeros(channels, x.dtype)
-    sums = _moments(data, zeros, data, zeros)[0].astype(x.dtype)
-    return sums
+    return _moments(data, zeros, data, zeros).astype(x.dtype)[0]
 
 
 def batch_norm_forward(

@@ -188,7 +188,7 @@ def _span(pool: Window, axis: int, output: int) -> tuple[int, int]:
 
 @inline
 def _clear_ahead(dx: Array, n: int, pool: Window, channels: int, frame: int, cleared: int) -> Any:
-    """Zero a sample's frames just before an output frame adds to them, so that they are in cache."""
+    """Zero a sample's frames just before an output frame adds to them, to keep them in cache."""
     size = pool.size[1] * pool.size[2] * channels
     needed = pool.size[0] if frame == pool.out[0] - 1 else max(_span(pool, 0, frame)[1], cleared)
     clear(dx, (n * pool.size[0] + cleared) * size, (needed - cleared) * size)

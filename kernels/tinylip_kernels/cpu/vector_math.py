@@ -14,7 +14,7 @@ LOG2_E = 1 / log(2)
 
 @inline
 def expm1(x: Vector) -> Vector:
-    """eˣ − 1. Write x = n·log 2 + r with |r| < 0.35: then eˣ = 2ⁿ·eʳ, and a short series gives eʳ."""
+    """eˣ − 1. With x = n·log 2 + r and |r| < 0.35, eˣ = 2ⁿ·eʳ, and a short series gives eʳ."""
     limit, terms = (80.0, 7) if is_single(x) else (700.0, 13)
     x = select(x > limit, limit, x)  # a NaN fails both tests, and is kept
     x = select(x < -limit, -limit, x)

@@ -1,0 +1,82 @@
+"""Kernels give the same bits on any number of threads, from several threads, and after a fork."""
+
+import multiprocessing
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_info
+
+import tinylip as tl
+from tinylip import nn, ops
+from tinylip_kernels.cpu import threads
+
+
+@pytest.fixture(autouse=True)
+def three_threads():
+    before = tl.get_num_threads()
+    tl.set_num_threads(3)
+    yield
+    tl.set_num_threads(before)
+
+
+@pytest.fixture(scope="module")
+def gradients():
+    """A function that runs every kind of sum, large enough to be shared among threads."""
+    model = nn.Sequential(
+        *(nn.Conv3D(2, 12, 3, padding=1), nn.ReLU(), nn.MaxPool3D(2), nn.BatchNorm(12)),
+        *(
+            nn.Conv3D(12, 20, 3, padding=1),
+            nn.MaxPool3D((1, 2, 2)),
+            nn.Conv3D(20, 40, 1, stride=(1, 2, 2)),
+        ),
+        *(nn.Flatten(2), nn.LSTM(160, 48), nn.GRU(48, 40, return_sequences=False), nn.Dense(40, 3)),
+    )
+    x = tl.Tensor(np.random.default_rng(0).standard_normal((13, 12, 16, 16, 2), np.float32), True)
+
+    def compute():
+        loss = ops.cross_entropy(model(x), np.arange(13) % 3)
+        return b"".join(g.numpy().tobytes() for g in tl.grad(loss, [x, *model.parameters()]))
+
+    return compute
+
+
+def test_results_do_not_depend_on_the_number_of_threads(gradients):
+    results = set()
+    for count in 3, 1, 2, 7:
+        tl.set_num_threads(count)
+        results.add(gradients())
+    assert len(results) == 1
+    assert len(threads._team.helpers) == 6
+
+
+def test_python_threads_can_run_kernels_at_once():
+    a = np.random.default_rng(0).integers(-3, 4, (8, 150, 150)).astype(np.float32)
+    with ThreadPoolExecutor(4) as pool:
+        products = list(pool.map(lambda i: (tl.Tensor(a[i % 8]) @ a[0]).numpy(), range(400)))
+    np.testing.assert_array_equal(products, np.tile(a @ a[0], (50, 1, 1)))
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_runs_parallel_kernels(gradients):
+    expected = gradients()
+
+    def child():
+        assert gradients() == expected
+        assert all(helper.is_alive() for helper in threads._team.helpers)
+
+    process = multiprocessing.get_context("fork").Process(target=child)
+    with threads._team.busy:  # as if another thread were in the middle of a kernel
+        process.start()
+    process.join(60)
+    assert process.exitcode == 0
+
+
+def test_one_setting_governs_the_kernels_and_blas():
+    tl.set_num_threads(1)
+    assert tl.get_num_threads() == 1
+    assert {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"} <= {1}
+    with pytest.raises(ValueError, match="not 0"):
+        tl.set_num_threads(0)
