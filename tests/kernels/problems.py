@@ -94,14 +94,14 @@ def conv_pool(draw):
     pool = pool_window(3, (batch, *window.out, filters), kernel, stride, 0, False)
     fill = draw(fillers(ties=True))
 
-    def run(kernels, x, w, b, dy):
+    def run(kernels, x, w, b, dy, clean_x):  # a loser times NaN is left open, too
         y, winners = kernels.conv_pool_forward(x, w, b, window, pool, relu)
         dx = kernels.conv_pool_input_grad(dy, winners, w, window, pool)
-        return y, winners, dx, *kernels.conv_pool_weight_grad(x, dy, winners, window, pool)
+        return y, winners, dx, *kernels.conv_pool_weight_grad(clean_x, dy, winners, window, pool)
 
     x, w = fill(batch, *window.size, channels), fill(*window.kernel, channels, filters, finite=True)
     b = fill(filters) if draw(st.booleans()) else None
-    return run, (x, w, b, fill(batch, *pool.out, filters, finite=True))
+    return run, (x, w, b, fill(batch, *pool.out, filters, finite=True), np.nan_to_num(x))
 
 
 @st.composite

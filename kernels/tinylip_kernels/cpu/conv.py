@@ -14,7 +14,7 @@ from tinylip_kernels.geometry import Window
 
 from .gemm import Indirect, Matrix, multiply, offsets, pack, packed_weights
 from .memory import bias_or_zeros, empty, flat, float_type, lane_count, round_up
-from .slabs import Slabs, add_run, clear_samples, layout, part_count, transfer
+from .slabs import Slabs, add_run, clear_samples, layout, part_count, sample_groups, transfer
 from .threads import kernel, share, task_count
 from .vectors import clear
 
@@ -127,7 +127,7 @@ def _spread_patches(dy: Array, w: Array, window: Window) -> Array:
     depth, slab_size = round_up(len(weights), 16), round_up(plan.size, 16)
     band = 24 * min(max(256 // depth, 1), 4)
     work = dy.size * depth
-    tasks = task_count(batch, work)  # whole samples, because neighbouring pieces overlap in dx
+    tasks = sample_groups(plan.slabs)
     tables = offsets(band, filters), offsets(filters, 1)
     arguments = dx.ravel(), dy, packed_weights(weights.T), np.zeros(depth, dtype), *tables
     shape = plan.slabs, plan.rows, plan.runs, plan.run_length, slab_size

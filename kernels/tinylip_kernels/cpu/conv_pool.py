@@ -1,35 +1,24 @@
-"""Convolution, max pooling and ReLU in one pass, and a backward pass over the winners alone.
+"""Convolution, max pooling and ReLU in one pass.
 
-Forward, a few windows' worth of the convolution is pooled while it is still in the L1 cache.
-
-Backward, each filter has one winner per window, or none. For that winner's patch,
-
-    dW[:, f] += dy · x[patch]        dx[patch] += dy · W[:, f]
-
-A patch is a few contiguous runs, which are cut into vectors. A group of those vectors, of dW or of
-W, stays in registers while the filter's winners go past.
+A few windows' worth of the convolution is pooled while it is still in the L1 cache, so the full
+result is never written. The backward pass is in `sparse.py`.
 """
 
-from functools import lru_cache
 from math import prod
-from typing import Any
 
 import numpy as np
 
 from tinylip_kernels import Array
 from tinylip_kernels.geometry import DEAD, Window, can_fuse
 
+from . import sparse
 from .conv import weight_matrix
 from .gemm import Indirect, Matrix, multiply, packed_weights
-from .jit import inline
 from .memory import bias_or_zeros, ceil_div, empty, flat, float_type, lane_count, round_up
-from .slabs import Layout, Slabs, clear_samples, layout, part_count, transfer
+from .slabs import Slabs, layout, part_count, transfer
 from .threads import kernel, share, task_count
-from .tiles import add_each, add_outer, load_narrow, look_up, spaced, store_each
-from .vectors import clear, item, lanes, load, select, store
+from .vectors import clear, lanes, load, load_bytes, select, splat, store
 
-GROUP = (0,) * 9  # vectors that are held at once: 3×3 and 3×3×3 patches fill whole groups
-LISTED = 128  # windows whose winners are listed at a time
 BYTE = np.dtype(np.uint8)
 
 
@@ -112,23 +101,40 @@ def _forward(
                     f += step
 
 
+def conv_pool_input_grad(dy: Array, winners: Array, w: Array, window: Window, pool: Window) -> Array:
+    dtype, shape = float_type(dy), (len(dy), *w.shape[-2:])
+    gradients = _gradients(dy, winners, window, pool, shape, dtype)
+    return sparse.input_grad(*gradients, weight_matrix(w, window, dtype), window, pool, shape)
+
+
 def conv_pool_weight_grad(
     x: Array, dy: Array, winners: Array, window: Window, pool: Window
 ) -> tuple[Array, Array]:
-    dtype, batch, channels, filters = float_type(x), len(x), x.shape[-1], dy.shape[-1]
-    x = flat("x", x, (batch, *window.size, channels), dtype)
-    gradients = _gradients(dy, winners, window, pool, batch, dtype)
-    plan, chunks, width = _chunked(window, pool, batch, channels, channels, lane_count(dtype))
-    parts = part_count(plan.slabs, 4 * batch * prod(pool.out))
-    sums = empty((parts, filters, len(chunks) * width + lane_count(dtype)), dtype)  # dW, then db
-    slab_size = round_up(plan.size + width, 16)  # a run's last vector may reach past its end
-    arguments = parts, sums.ravel(), x, *gradients, *plan[:2], chunks, (0,) * width, slab_size
-    _weight_grad(
-        parts, 2 * dy.size * len(chunks) * width, *arguments, scratch=_scratch(slab_size, dtype)
-    )
+    dtype, shape = float_type(x), (len(x), x.shape[-1], dy.shape[-1])
+    (batch, channels, filters), step = shape, lane_count(dtype)
+    arrays = flat("x", x, (batch, *window.size, channels), dtype), *_gradients(dy, winners, window, pool, shape, dtype)
+    # Cycles per window. A tiny patch fills few lanes, and is not worth listing the winners for.
+    _, chunks, _ = sparse.chunked(window, pool, batch, channels, channels, step)
+    dense_cost = prod(pool.kernel) * (0.6 * prod(window.kernel) * channels + 2) * ceil_div(filters, step)
+    route = _dense_weight_grad if dense_cost < filters * (5 + 0.7 * len(chunks)) else sparse.weight_grad
+    dw, db = route(*arrays, window, pool, shape)
+    return dw.reshape(*window.kernel, channels, filters), db
+
+
+def _dense_weight_grad(
+    x: Array, dy: Array, winners: Array, window: Window, pool: Window, shape: tuple[int, int, int]
+) -> tuple[Array, Array]:
+    """The ordinary weight gradient, with the losers' zeros written out a band at a time."""
+    (batch, channels, filters), members = shape, prod(pool.kernel)
+    plan = layout(window, pool, batch, channels, channels)
+    parts, windows = part_count(plan.slabs, batch * prod(pool.out)), max(192 // members, 1)
+    sums = empty((parts, len(plan.depths) + 1, filters), x.dtype)  # dW, and then db
+    slab_size = round_up(plan.size, 16)
+    arguments = parts, sums.ravel(), x, dy, winners, filters, members, windows, *plan[:3], slab_size
+    scratch = slab_size + windows * members * round_up(filters, 16), x.dtype
+    _weight_grad(parts, dy.size * members * len(plan.depths), *arguments, scratch=scratch)
     total = sums.sum(axis=0)
-    dw = _runs(total, plan, width).transpose(1, 2, 0).reshape(*window.kernel, channels, filters)
-    return np.ascontiguousarray(dw), total[:, len(chunks) * width :].sum(axis=1)
+    return total[:-1], total[-1]
 
 
 @kernel
@@ -142,164 +148,46 @@ def _weight_grad(
     winners: Array,
     filters: int,
     members: int,
+    windows: int,
     slabs: Slabs,
     rows: Array,
-    chunks: Array,
-    vector: Any,
-    values_at: int,
+    depths: Array,
+    packed_at: int,
     scratches: Array,
 ) -> None:
-    slab, step = scratches[worker], lanes(x)
-    corners = slab[values_at + LISTED :].view(np.int64)
-    filter_size, piece_windows = len(chunks) * len(vector) + step, slabs.piece_rows // members
-    held = spaced(GROUP, 0, len(GROUP), len(vector))
-    clear(sums, part * filters * filter_size, filters * filter_size)
-    clear(slab, 0, values_at)
+    slab, step, piece_windows = scratches[worker], lanes(x), slabs.piece_rows // members
+    dw = Matrix(sums, part * (len(depths) + 1) * filters, filters)
+    db_at = dw.at + len(depths) * filters
+    clear(sums, dw.at, (len(depths) + 1) * filters)
     first, end = share(part, parts, slabs.pieces)
     for piece in range(first, end, slabs.per_slab):
         count = min(slabs.per_slab, end - piece)
         transfer(slab, x, slabs, piece, count, True)
-        for start in range(0, count * piece_windows, LISTED):
-            stop = min(start + LISTED, count * piece_windows)
-            for f in range(filters):
-                source = dy, winners, piece * piece_windows * filters + f, filters
-                alive = _list_winners(slab, values_at, corners, source, rows, members, start, stop)
-                at = (part * filters + f) * filter_size
-                for chunk in range(0, len(chunks), len(GROUP)):
-                    group = look_up(spaced(GROUP, chunk, len(chunks), 1), chunks, 0)
-                    dw = load_narrow(sums, at, held, vector)
-                    for i in range(alive):
-                        patch = load_narrow(slab, item(corners, i), group, vector)
-                        dw = add_outer(dw, slab, values_at + i, (0,), patch)
-                    store_each(sums, at, held, dw)
-                    at += len(GROUP) * len(vector)
-                db = load(sums, at, step)
-                for i in range(0, alive, step):
-                    db += load(slab, values_at + i, alive - i)
-                store(sums, at, step, db)
-
-
-def conv_pool_input_grad(
-    dy: Array, winners: Array, w: Array, window: Window, pool: Window
-) -> Array:
-    dtype, batch, (channels, filters) = float_type(dy), len(dy), w.shape[-2:]
-    gradients = _gradients(dy, winners, window, pool, batch, dtype)
-    if dy.shape[-1] != filters:
-        raise ValueError(f"dy has {dy.shape[-1]} channels, but w has {filters} filters")
-    # With whole vectors per pixel, patches that overlap read back exactly the vectors that were
-    # just written. The processor forwards those at once, and would stall on any other overlap.
-    width = min(4, lane_count(dtype)) if channels <= 4 else lane_count(dtype)
-    pitch = round_up(channels, width)
-    plan, chunks, width = _chunked(window, pool, batch, channels, pitch, width)
-    weights = empty((filters, len(chunks) * width), dtype)
-    weights.fill(0)
-    taps = weights[:, : prod(window.kernel) * pitch].reshape(filters, -1, pitch)
-    taps[..., :channels] = weight_matrix(w, window, dtype).T.reshape(filters, -1, channels)
-    dx = empty((batch, *window.size, channels), dtype)
-    work, slab_size = 2 * dy.size * len(chunks) * width, round_up(plan.size, 16)
-    tasks = task_count(batch, work)  # whole samples, because neighbouring pieces overlap in dx
-    arguments = dx.ravel(), weights.ravel(), *gradients, *plan[:2], chunks, (0,) * width, slab_size
-    _input_grad(tasks, work, tasks, *arguments, scratch=_scratch(slab_size, dtype))
-    return dx
-
-
-@kernel
-def _input_grad(
-    task: int,
-    worker: int,
-    tasks: int,
-    dx: Array,
-    weights: Array,
-    dy: Array,
-    winners: Array,
-    filters: int,
-    members: int,
-    slabs: Slabs,
-    rows: Array,
-    chunks: Array,
-    vector: Any,
-    values_at: int,
-    scratches: Array,
-) -> None:
-    slab, piece_windows = scratches[worker], slabs.piece_rows // members
-    corners = slab[values_at + LISTED :].view(np.int64)
-    held = spaced(GROUP, 0, len(GROUP), len(vector))
-    first, end = share(task, tasks, slabs.pieces // slabs.per_sample)
-    clear_samples(dx, slabs, first, end)
-    for piece in range(first * slabs.per_sample, end * slabs.per_sample, slabs.per_slab):
-        count = min(slabs.per_slab, end * slabs.per_sample - piece)
-        clear(slab, 0, count * slabs.piece_size)
-        for start in range(0, count * piece_windows, LISTED):
-            stop = min(start + LISTED, count * piece_windows)
-            for f in range(filters):
-                source = dy, winners, piece * piece_windows * filters + f, filters
-                alive = _list_winners(slab, values_at, corners, source, rows, members, start, stop)
-                for chunk in range(0, len(chunks), len(GROUP)):
-                    group = look_up(spaced(GROUP, chunk, len(chunks), 1), chunks, 0)
-                    w = load_narrow(weights, (f * len(chunks) + chunk) * len(vector), held, vector)
-                    for i in range(alive):
-                        add_each(slab, item(corners, i), group, item(slab, values_at + i), w)
-        transfer(slab, dx, slabs, piece, count, False)
-
-
-@inline
-def _list_winners(
-    values: Array,
-    values_at: int,
-    corners: Array,
-    source: Any,
-    rows: Array,
-    members: int,
-    start: int,
-    stop: int,
-) -> int:
-    """List the gradient and the patch of each living winner of one filter, and count them.
-
-    Every window is written down, but only a living one moves the count on. A branch here would
-    be as hard to predict as a coin.
-    """
-    dy, winners, at, filters = source
-    alive = 0
-    for window in range(start, stop):
-        winner = np.int64(item(winners, at + window * filters))
-        values[np.uint64(values_at + alive)] = item(dy, at + window * filters)
-        corners[np.uint64(alive)] = item(rows, window * members + min(winner, members - 1))
-        alive += int(winner < members)
-    return alive
-
-
-@lru_cache(maxsize=128)
-def _chunked(
-    window: Window, pool: Window, batch: int, channels: int, pitch: int, width: int
-) -> tuple[Layout, Array, int]:
-    """The slabs, where each vector of a patch starts (filled up to whole groups), and its lanes."""
-    plan = layout(window, pool, batch, channels, pitch)
-    width = min(width, 4) if plan.run_length <= 4 else width
-    chunks = np.add.outer(plan.runs, np.arange(0, plan.run_length, width)).ravel()
-    return plan, np.resize(chunks, round_up(len(chunks), len(GROUP))), width
-
-
-def _runs(chunked: Array, plan: Layout, width: int) -> Array:
-    """(F, vectors·lanes) as (F, runs, run length), without the lanes past the end of each run."""
-    padded = ceil_div(plan.run_length, width) * width
-    runs = chunked[:, : len(plan.runs) * padded].reshape(len(chunked), -1, padded)
-    return runs[..., : plan.run_length]
+        for start in range(0, count * piece_windows, windows):
+            band, packed = min(windows, count * piece_windows - start), packed_at
+            for f in range(0, filters, step):
+                db = splat(dy, 0)
+                for window in range(start, start + band):
+                    at = (piece * piece_windows + window) * filters + f
+                    gradient, winner = load(dy, at, filters - f), load_bytes(winners, at, filters - f, dy)
+                    db += select(winner < members, gradient, 0)
+                    for _ in range(members):
+                        store(slab, packed, step, select(winner != 0, 0, gradient))
+                        winner, packed = winner - 1, packed + step
+                store(sums, db_at + f, filters - f, load(sums, db_at + f, filters - f) + db)
+            transposed = Indirect(slab, 0, depths, 0, rows[start * members :])
+            multiply(dw, dw, transposed, slab, packed_at, len(depths), band * members, filters)
 
 
 def _gradients(
-    dy: Array, winners: Array, window: Window, pool: Window, batch: int, dtype: np.dtype
-) -> tuple[Array, Array, int, int]:
-    shape = (batch, *pool.out, dy.shape[-1])
-    arrays = flat("dy", dy, shape, dtype), flat("winners", winners, shape, BYTE)
-    return *arrays, shape[-1], _members(window, pool)
+    dy: Array, winners: Array, window: Window, pool: Window, shape: tuple[int, ...], dtype: np.dtype
+) -> tuple[Array, Array]:
+    _members(window, pool)
+    pooled = (shape[0], *pool.out, shape[-1])
+    return flat("dy", dy, pooled, dtype), flat("winners", winners, pooled, BYTE)
 
 
 def _members(window: Window, pool: Window) -> int:
     if pool.size != window.out or not can_fuse(pool):
         raise ValueError(f"the pool {pool} cannot be fused with the convolution {window}")
     return prod(pool.kernel)
-
-
-def _scratch(slab_size: int, dtype: np.dtype) -> tuple[int, np.dtype]:
-    """Room for a slab, and after it the listed gradients and their int64 corners."""
-    return slab_size + 3 * LISTED, dtype

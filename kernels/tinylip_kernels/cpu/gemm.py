@@ -18,7 +18,7 @@ from .jit import cpu_features, inline, routine, vector_bytes
 from .memory import ceil_div, empty, lane_count
 from .threads import kernel, share, task_count
 from .tiles import add_outer, load_each, load_tile, look_up, spaced, store_tile
-from .vectors import clear, item, lanes, load, store
+from .vectors import clear, item, lanes, load, put, store
 
 # Tile shapes, as tuples whose lengths are the rows and the vectors per row. The sums, one row
 # of B and one entry of A must fit in the registers: 32 with AVX-512 or NEON, otherwise 16.
@@ -115,9 +115,7 @@ def pack(packed: Array, at: int, b: Matrix, column_step: int, depth: int, width:
         for k in range(depth):
             source = b.at + k * b.pitch + column * column_step
             for lane in range(count):
-                packed[np.uint64(panel + k * step + lane)] = item(
-                    b.data, source + lane * column_step
-                )
+                put(packed, panel + k * step + lane, item(b.data, source + lane * column_step))
 
 
 def strided(matrix: Array) -> tuple[Array, int, int]:

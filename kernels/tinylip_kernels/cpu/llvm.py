@@ -69,6 +69,10 @@ class Emitter:
         vector = pointer.type.pointee
         return self.call("masked.load", vector, pointer, INT32(1), mask, vector(None))
 
+    def load_up_to(self, array: Any, at: Any, lanes: int, count: Any) -> Any:
+        whole = self.builder.icmp_signed(">=", count, INDEX(lanes))
+        return self.whole_or_part(whole, lambda part: self.load(array, at, lanes, count if part else None))
+
     def store(self, array: Any, at: Any, value: Any, count: Any = None) -> None:
         pointer, mask = self._access(array, at, value.type.count, count)
         if value.type != pointer.type.pointee:
@@ -107,6 +111,13 @@ class Emitter:
         any loop with a "convergent" call in it, and this one is empty."""
         nothing = ir.InlineAsm(ir.FunctionType(ir.VoidType(), []), "", "", side_effect=True)
         self.builder.call(nothing, [], attrs=["convergent", "nounwind"])
+
+    def reduce(self, vector: Any, combine: Callable[[Any, Any], Any]) -> Any:
+        """Fold a vector in half until one lane is left."""
+        while (half := vector.type.count // 2) >= 1:
+            halves = (ir.VectorType(INT32, half)(list(range(first, first + half))) for first in (0, half))
+            vector = combine(*(self.builder.shuffle_vector(vector, vector, lanes) for lanes in halves))
+        return self.builder.extract_element(vector, INT32(0))
 
     def minimum(self, a: Any, b: Any) -> Any:
         return self.builder.select(self.builder.icmp_signed("<", a, b), a, b)

@@ -99,6 +99,12 @@ def part_count(slabs: Slabs, rows: int) -> int:
     return 1 << max(min(slabs.pieces, 16, max(2, rows // 256)).bit_length() - 1, 0)
 
 
+def sample_groups(slabs: Slabs) -> int:
+    """How many tasks an input gradient has. Each takes whole samples, since a sample's pieces
+    overlap. Again the shape alone decides."""
+    return min(slabs.pieces // slabs.per_sample, max(8, slabs.pieces // (4 * slabs.per_slab)))
+
+
 @routine
 def transfer(slab: Array, x: Array, slabs: Slabs, first: int, count: int, inward: bool) -> None:
     """Inward: fill the slab with `count` padded pieces of x. Outward: add those pieces onto x."""

@@ -55,13 +55,11 @@ def store_each(emit: Emitter, array: Any, at: Any, offsets: Any, vectors: Any) -
 
 
 @primitive(nothing)
-def add_each(emit: Emitter, array: Any, at: Any, offsets: Any, scale: Any, vectors: Any) -> None:
-    """array[at + offset] += scale · vector, for each offset and its vector."""
-    emit.forbid_unrolling()
-    for offset, vector in zip(offsets, vectors, strict=True):
-        old = emit.load(array, (offset, at), vector.type.count)
-        scales = emit.splat(scale, vector.type.count)
-        emit.store(array, (offset, at), emit.call("fmuladd", vector.type, scales, vector, old))
+def add_each(emit: Emitter, array: Any, at: Any, table: Any, first: Any, vectors: Any) -> None:
+    """array[at + table[first + i]] += vectors[i], one after the other."""
+    for i, vector in enumerate(vectors):
+        place = at, emit.builder.load(emit.address(table, (first, INDEX(i)), INDEX(1)))
+        emit.store(array, place, emit.builder.fadd(emit.load(array, place, vector.type.count), vector))
 
 
 @primitive(lambda tile, *_: tile)
@@ -70,12 +68,12 @@ def add_outer(emit: Emitter, tile: Any, array: Any, at: Any, rows: Any, vectors:
 
     R + V loads feed R·V multiply-adds. That ratio is what lets a processor reach its peak.
     """
-    emit.forbid_unrolling()
     sums, updated = iter(tile), []
     for row in rows:
         scalar = emit.builder.load(emit.address(array, (row, at), INDEX(1)))
         scalars = emit.splat(scalar, vectors[0].type.count)
         updated += [emit.call("fmuladd", v.type, scalars, v, next(sums)) for v in vectors]
+    emit.forbid_unrolling()
     return updated
 
 

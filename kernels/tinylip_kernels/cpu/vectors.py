@@ -34,14 +34,24 @@ def item(emit: Emitter, array: Any, at: Any) -> Any:
     return emit.builder.load(emit.address(array, at, INDEX(1)))
 
 
+@primitive(nothing)
+def put(emit: Emitter, array: Any, at: Any, value: Any) -> None:
+    """array[at] = value, likewise."""
+    value = emit.context.cast(emit.builder, value, emit.signature.args[2], array[0].dtype)
+    emit.builder.store(value, emit.address(array, at, INDEX(1)))
+
+
+@primitive(lambda array, at, count, like: vector_of(like))
+def load_bytes(emit: Emitter, array: Any, at: Any, count: Any, like: Any) -> Any:
+    """As `load`, for bytes, which become floats of the dtype of the array `like`."""
+    result = emit.signature.return_type
+    return emit.builder.uitofp(emit.load_up_to(array, at, result.lanes, count), emit.context.get_value_type(result))
+
+
 @primitive(vector_of)
 def load(emit: Emitter, array: Any, at: Any, count: Any) -> Any:
     """The vector at array[at]. If `count` is less than a vector, the other lanes are zero."""
-    width = vector_of(array[0]).lanes
-    whole = emit.builder.icmp_signed(">=", count, INDEX(width))
-    return emit.whole_or_part(
-        whole, lambda part: emit.load(array, at, width, count if part else None)
-    )
+    return emit.load_up_to(array, at, vector_of(array[0]).lanes, count)
 
 
 @primitive(nothing)
@@ -90,6 +100,17 @@ def select(emit: Emitter, mask: Any, yes: Any, no: Any) -> Any:
     return emit.builder.select(
         mask, emit.as_vector(yes, kinds[1], result), emit.as_vector(no, kinds[2], result)
     )
+
+
+@primitive(lambda x: x.dtype)
+def lane_sum(emit: Emitter, x: Any) -> Any:
+    return emit.reduce(x, emit.builder.fadd)
+
+
+@primitive(lambda x: x.dtype)
+def lane_max(emit: Emitter, x: Any) -> Any:
+    builder = emit.builder
+    return emit.reduce(x, lambda a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 
 
 @primitive(lambda x: x)

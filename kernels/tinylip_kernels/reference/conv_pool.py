@@ -2,7 +2,7 @@
 
 Besides the pooled values, the forward pass keeps one byte for each: which tap of the pooling
 window won, counted in row-major order, or DEAD where ReLU gave zero. Only winners have a
-gradient, and the losers take no part in the backward pass, not even as 0 · NaN.
+gradient.
 """
 
 from collections.abc import Iterator

@@ -1,0 +1,203 @@
+"""The backward pass of fused convolution and pooling, over the winners alone.
+
+Each filter has one winner per window, or none. For that winner's patch,
+
+    dW[:, f] += dy · x[patch]        dx[patch] += dy · W[:, f]
+
+A patch is a few contiguous runs, which are cut into vectors, and those into groups. Both kernels
+hold one group's sums in registers while a list goes past. For dW that is the list of one filter's
+winning patches, and for dx the list of the filters that won at one patch.
+"""
+
+from functools import lru_cache
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from tinylip_kernels import Array
+from tinylip_kernels.geometry import Window
+
+from .memory import ceil_div, empty, lane_count, round_up
+from .slabs import Layout, Slabs, clear_samples, layout, part_count, sample_groups, transfer
+from .threads import kernel, share
+from .tiles import add_each, add_outer, load_narrow, look_up, spaced, store_each
+from .vectors import clear, item, lane_sum, lanes, load, put, splat
+
+GROUP = (0,) * 9  # vectors that are held at once: 3×3 and 3×3×3 patches fill whole groups
+RESIDENT = 24_000  # bytes that can be counted on to stay in the L1 cache
+
+
+@lru_cache(maxsize=128)
+def chunked(
+    window: Window, pool: Window, batch: int, channels: int, pitch: int, width: int
+) -> tuple[Layout, Array, int]:
+    """The slabs, where each vector of a patch starts (filled up to whole groups), and its lanes."""
+    plan = layout(window, pool, batch, channels, pitch)
+    width = min(width, 4) if plan.run_length <= 4 else width
+    chunks = np.add.outer(plan.runs, np.arange(0, plan.run_length, width)).ravel()
+    return plan, np.resize(chunks, round_up(len(chunks), len(GROUP))), width
+
+
+def weight_grad(
+    x: Array, dy: Array, winners: Array, window: Window, pool: Window, shape: tuple[int, int, int]
+) -> tuple[Array, Array]:
+    """dW as (K, F), and db. `shape` is the batch, channels and filters of the flat arrays."""
+    (batch, channels, filters), dtype, members = shape, x.dtype, prod(pool.kernel)
+    plan, chunks, width = chunked(window, pool, batch, channels, channels, lane_count(dtype))
+    parts = part_count(plan.slabs, 4 * batch * prod(pool.out))
+    held = len(GROUP) * width
+    # So many windows at a time that the pixels which one group reads stay in the cache.
+    block = min(max(RESIDENT // (members * min(channels, held) * dtype.itemsize), 16), 120) | 1
+    dw, db = empty((parts, len(chunks) // len(GROUP), filters, held), dtype), empty((parts, filters), dtype)
+    slab_size = round_up(plan.size + width, 16)  # a run's last vector may reach past its end
+    arrays = dw.ravel(), db.ravel(), x, dy, winners
+    settings = filters, members, block, *plan[:2], chunks, (0,) * width, slab_size
+    scratch = slab_size + 3 * filters * (block + 1) + 2, dtype
+    _weight_grad(parts, 2 * dy.size * len(chunks) * width, parts, *arrays, *settings, scratch=scratch)
+    vectors = dw.sum(axis=0).transpose(0, 2, 1).reshape(-1, filters)
+    padded = round_up(plan.run_length, width)
+    runs = vectors[: len(plan.runs) * padded].reshape(-1, padded, filters)
+    return runs[:, : plan.run_length].reshape(-1, filters), db.sum(axis=0)
+
+
+@kernel
+def _weight_grad(
+    part: int,
+    worker: int,
+    parts: int,
+    dw: Array,
+    db: Array,
+    x: Array,
+    dy: Array,
+    winners: Array,
+    filters: int,
+    members: int,
+    block: int,
+    slabs: Slabs,
+    rows: Array,
+    chunks: Array,
+    vector: Any,
+    values_at: int,
+    scratches: Array,
+) -> None:
+    slab, piece_windows = scratches[worker], slabs.piece_rows // members
+    corners = slab[values_at + filters * (block + 1) :].view(np.int64)
+    counts = corners[filters * block :]
+    held, size = spaced(GROUP, 0, len(GROUP), len(vector)), filters * len(chunks) * len(vector)
+    clear(dw, part * size, size)
+    clear(db, part * filters, filters)
+    clear(slab, 0, values_at)
+    first, end = share(part, parts, slabs.pieces)
+    for piece in range(first, end, slabs.per_slab):
+        count = min(slabs.per_slab, end - piece)
+        transfer(slab, x, slabs, piece, count, True)
+        for start in range(0, count * piece_windows, block):
+            for f in range(filters):
+                # Every window is written down, but only a living one moves the list on. A branch
+                # here would be as hard to predict as a coin.
+                listed, total = f * block, item(db, part * filters + f)
+                for window in range(start, min(start + block, count * piece_windows)):
+                    at = (piece * piece_windows + window) * filters + f
+                    winner = np.int64(item(winners, at))
+                    put(slab, values_at + listed, item(dy, at))
+                    put(corners, listed, item(rows, window * members + min(winner, members - 1)))
+                    listed += int(winner < members)
+                put(counts, f, listed)
+                sums = splat(dy, 0)
+                for i in range(f * block, listed, lanes(dy)):
+                    sums += load(slab, values_at + i, listed - i)
+                put(db, part * filters + f, total + lane_sum(sums))
+            at = part * size
+            for chunk in range(0, len(chunks), len(GROUP)):
+                group = look_up(spaced(GROUP, chunk, len(chunks), 1), chunks, 0)
+                for f in range(filters):
+                    tile = load_narrow(dw, at, held, vector)
+                    for i in range(f * block, item(counts, f)):
+                        patch = load_narrow(slab, item(corners, i), group, vector)
+                        tile = add_outer(tile, slab, i, (values_at,), patch)
+                    store_each(dw, at, held, tile)
+                    at += len(GROUP) * len(vector)
+
+
+def input_grad(
+    dy: Array, winners: Array, w: Array, window: Window, pool: Window, shape: tuple[int, int, int]
+) -> Array:
+    """dx, for weights as (K, F)."""
+    (batch, channels, filters), dtype, members = shape, dy.dtype, prod(pool.kernel)
+    # With whole vectors per pixel, patches that overlap read back exactly the vectors that were
+    # just written. The processor forwards those at once, and would stall on any other overlap.
+    width = min(4, lane_count(dtype)) if channels <= 4 else lane_count(dtype)
+    pitch = round_up(channels, width)
+    plan, chunks, width = chunked(window, pool, batch, channels, pitch, width)
+    held, groups = len(GROUP) * width, len(chunks) // len(GROUP)
+    padded = np.zeros((len(chunks) * width, filters), dtype)
+    taps = padded[: prod(window.kernel) * pitch].reshape(-1, pitch, filters)
+    taps[:, :channels] = w.reshape(-1, channels, filters)
+    weights = empty((groups, filters, held), dtype)
+    weights[...] = padded.reshape(groups, held, filters).transpose(0, 2, 1)
+    # So many groups at a time that their weights stay in the cache.
+    span = len(GROUP) * ceil_div(groups, ceil_div(weights.nbytes, RESIDENT))
+    block, slab_size = max(256 // members, 1), round_up(plan.size, 16)
+    dx, tasks = empty((batch, *window.size, channels), dtype), sample_groups(plan.slabs)
+    arrays = dx.ravel(), weights.ravel(), dy, winners
+    settings = filters, members, block, span, *plan[:2], chunks, (0,) * width, slab_size
+    scratch = slab_size + 16 + 2 * block * (members + 1) * (filters + 1), dtype
+    _input_grad(tasks, 2 * dy.size * len(chunks) * width, tasks, *arrays, *settings, scratch=scratch)
+    return dx
+
+
+@kernel
+def _input_grad(
+    task: int,
+    worker: int,
+    tasks: int,
+    dx: Array,
+    weights: Array,
+    dy: Array,
+    winners: Array,
+    filters: int,
+    members: int,
+    block: int,
+    span: int,
+    slabs: Slabs,
+    rows: Array,
+    chunks: Array,
+    vector: Any,
+    zeros_at: int,
+    scratches: Array,
+) -> None:
+    slab, piece_windows = scratches[worker], slabs.piece_rows // members
+    counts = slab[zeros_at + 16 :].view(np.int64)  # a window has a list per member, and one for the dead
+    lists = counts[block * (members + 1) :]
+    held, group_size = spaced(GROUP, 0, len(GROUP), len(vector)), len(GROUP) * len(vector)
+    clear(slab, zeros_at, 16)
+    first, end = share(task, tasks, slabs.pieces // slabs.per_sample)
+    clear_samples(dx, slabs, first, end)
+    for piece in range(first * slabs.per_sample, end * slabs.per_sample, slabs.per_slab):
+        count = min(slabs.per_slab, end * slabs.per_sample - piece)
+        clear(slab, 0, count * slabs.piece_size)
+        for start in range(0, count * piece_windows, block):
+            windows, first_at = min(block, count * piece_windows - start), (piece * piece_windows + start) * filters
+            clear(counts, 0, windows * (members + 1))
+            for f in range(filters):
+                for window in range(windows):
+                    winner = np.int64(item(winners, first_at + window * filters + f))
+                    bucket = window * (members + 1) + min(winner, members)
+                    put(lists, bucket * filters + item(counts, bucket), f)
+                    put(counts, bucket, item(counts, bucket) + 1)
+            for first_chunk in range(0, len(chunks), span):
+                for window in range(windows):
+                    gradients = (first_at + window * filters,)
+                    for member in range(members):
+                        bucket, corner = window * (members + 1) + member, item(rows, (start + window) * members + member)
+                        if item(counts, bucket) == 0:
+                            continue
+                        for chunk in range(first_chunk, min(first_chunk + span, len(chunks)), len(GROUP)):
+                            tile, at = load_narrow(slab, zeros_at, GROUP, vector), chunk * filters * len(vector)
+                            for i in range(item(counts, bucket)):
+                                f = item(lists, bucket * filters + i)
+                                w = load_narrow(weights, at + f * group_size, held, vector)
+                                tile = add_outer(tile, dy, f, gradients, w)
+                            add_each(slab, corner, chunks, chunk, tile)
+        transfer(slab, dx, slabs, piece, count, False)
