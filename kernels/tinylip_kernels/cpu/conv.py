@@ -12,6 +12,7 @@ import numpy as np
 from tinylip_kernels import Array
 from tinylip_kernels.geometry import Window
 
+from . import winograd
 from .gemm import Indirect, Matrix, multiply, offsets, pack, packed_weights
 from .memory import bias_or_zeros, empty, flat, float_type, lane_count, round_up
 from .slabs import Slabs, add_run, clear_samples, layout, part_count, sample_groups, transfer
@@ -29,11 +30,14 @@ def conv_forward(x: Array, w: Array, b: Array | None, window: Window) -> Array:
         return y if b is None else y + bias_or_zeros(b, filters, dtype)
     x = flat("x", x, (batch, *window.size, channels), dtype)
     weights = weight_matrix(w, window, dtype)
+    y, b = empty((batch, *window.out, filters), dtype), bias_or_zeros(b, filters, dtype)
+    if tiled := winograd.tile(window, None, batch, channels, filters):
+        winograd.convolve(y.ravel(), np.empty(0, np.uint8), x, weights, b, False, tiled)
+        return y
     plan = layout(window, None, batch, channels, channels)
-    y = empty((batch, *window.out, filters), dtype)
     work = y.size * len(weights)
     tasks = task_count(plan.slabs.pieces, work)
-    arguments = y.ravel(), x, packed_weights(weights), bias_or_zeros(b, filters, dtype)
+    arguments = y.ravel(), x, packed_weights(weights), b
     _forward(tasks, work, tasks, *arguments, *plan[:3], scratch=(plan.size, dtype))
     return y
 

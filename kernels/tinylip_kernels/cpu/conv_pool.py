@@ -9,12 +9,13 @@ from math import prod
 import numpy as np
 
 from tinylip_kernels import Array
-from tinylip_kernels.geometry import DEAD, Window, can_fuse
+from tinylip_kernels.geometry import Window, can_fuse
 
-from . import sparse
+from . import sparse, winograd
 from .conv import weight_matrix
 from .gemm import Indirect, Matrix, multiply, packed_weights
 from .memory import bias_or_zeros, ceil_div, empty, flat, float_type, lane_count, round_up
+from .pool import pool_members
 from .slabs import Slabs, layout, part_count, transfer
 from .threads import kernel, share, task_count
 from .vectors import clear, lanes, load, load_bytes, select, splat, store
@@ -28,12 +29,15 @@ def conv_pool_forward(
     dtype, batch, (channels, filters) = float_type(x), len(x), w.shape[-2:]
     x = flat("x", x, (batch, *window.size, channels), dtype)
     weights, members = weight_matrix(w, window, dtype), _members(window, pool)
-    plan = layout(window, pool, batch, channels, channels)
-    shape = (batch, *pool.out, filters)
+    shape, b = (batch, *pool.out, filters), bias_or_zeros(b, filters, dtype)
     y, winners = empty(shape, dtype), empty(shape, BYTE)
+    if tiled := winograd.tile(window, pool, batch, channels, filters):
+        winograd.convolve(y.ravel(), winners.ravel(), x, weights, b, bool(relu), tiled)
+        return y, winners
+    plan = layout(window, pool, batch, channels, channels)
     width, slab_size = round_up(filters, lane_count(dtype)), round_up(plan.size, 16)
     bias = np.zeros(width, dtype)
-    bias[:filters] = bias_or_zeros(b, filters, dtype)
+    bias[:filters] = b
     windows = max(192 // members, 1)
     work = y.size * members * len(weights)
     tasks = task_count(plan.slabs.pieces, work)
@@ -64,7 +68,7 @@ def _forward(
     convolved_at: int,
     scratches: Array,
 ) -> None:
-    slab, width, step = scratches[worker], len(bias), lanes(x)
+    slab, width = scratches[worker], len(bias)
     convolved, piece_windows = Matrix(slab, convolved_at, width), slabs.piece_rows // members
     first, end = share(task, tasks, slabs.pieces)
     for piece in range(first, end, slabs.per_slab):
@@ -84,24 +88,14 @@ def _forward(
                 width,
             )
             for window in range(band):
-                f = 0
-                while f < filters:
-                    at = convolved_at + window * members * width + f
-                    best = load(slab, at, step)
-                    winner = select(best != best, 0, 0)
-                    for member in range(1, members):
-                        value = load(slab, at + member * width, step)
-                        wins = (value > best) | (value != value)  # a NaN wins
-                        best, winner = select(wins, value, best), select(wins, member, winner)
-                    if relu:
-                        best, winner = select(best <= 0, 0, best), select(best <= 0, DEAD, winner)
-                    out = (piece * piece_windows + start + window) * filters + f
-                    store(y, out, filters - f, best)
-                    store(winners, out, filters - f, winner)
-                    f += step
+                source = Matrix(slab, convolved_at + window * members * width, width)
+                out = (piece * piece_windows + start + window) * filters
+                pool_members(y, winners, out, filters, source, members, relu)
 
 
-def conv_pool_input_grad(dy: Array, winners: Array, w: Array, window: Window, pool: Window) -> Array:
+def conv_pool_input_grad(
+    dy: Array, winners: Array, w: Array, window: Window, pool: Window
+) -> Array:
     dtype, shape = float_type(dy), (len(dy), *w.shape[-2:])
     gradients = _gradients(dy, winners, window, pool, shape, dtype)
     return sparse.input_grad(*gradients, weight_matrix(w, window, dtype), window, pool, shape)
@@ -112,11 +106,18 @@ def conv_pool_weight_grad(
 ) -> tuple[Array, Array]:
     dtype, shape = float_type(x), (len(x), x.shape[-1], dy.shape[-1])
     (batch, channels, filters), step = shape, lane_count(dtype)
-    arrays = flat("x", x, (batch, *window.size, channels), dtype), *_gradients(dy, winners, window, pool, shape, dtype)
+    arrays = (
+        flat("x", x, (batch, *window.size, channels), dtype),
+        *_gradients(dy, winners, window, pool, shape, dtype),
+    )
     # Cycles per window. A tiny patch fills few lanes, and is not worth listing the winners for.
     _, chunks, _ = sparse.chunked(window, pool, batch, channels, channels, step)
-    dense_cost = prod(pool.kernel) * (0.6 * prod(window.kernel) * channels + 2) * ceil_div(filters, step)
-    route = _dense_weight_grad if dense_cost < filters * (5 + 0.7 * len(chunks)) else sparse.weight_grad
+    dense_cost = (
+        prod(pool.kernel) * (0.6 * prod(window.kernel) * channels + 2) * ceil_div(filters, step)
+    )
+    route = (
+        _dense_weight_grad if dense_cost < filters * (5 + 0.7 * len(chunks)) else sparse.weight_grad
+    )
     dw, db = route(*arrays, window, pool, shape)
     return dw.reshape(*window.kernel, channels, filters), db
 
@@ -169,7 +170,10 @@ def _weight_grad(
                 db = splat(dy, 0)
                 for window in range(start, start + band):
                     at = (piece * piece_windows + window) * filters + f
-                    gradient, winner = load(dy, at, filters - f), load_bytes(winners, at, filters - f, dy)
+                    gradient, winner = (
+                        load(dy, at, filters - f),
+                        load_bytes(winners, at, filters - f, dy),
+                    )
                     db += select(winner < members, gradient, 0)
                     for _ in range(members):
                         store(slab, packed, step, select(winner != 0, 0, gradient))

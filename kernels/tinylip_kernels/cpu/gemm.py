@@ -17,14 +17,26 @@ from tinylip_kernels import Array
 from .jit import cpu_features, inline, routine, vector_bytes
 from .memory import ceil_div, empty, lane_count
 from .threads import kernel, share, task_count
-from .tiles import add_outer, load_each, load_tile, look_up, spaced, store_tile
+from .tiles import (
+    EIGHT,
+    FOUR,
+    ONE,
+    SIX,
+    THREE,
+    TWO,
+    add_outer,
+    load_each,
+    load_tile,
+    look_up,
+    spaced,
+    store_tile,
+)
 from .vectors import clear, item, lanes, load, put, store
 
 # Tile shapes, as tuples whose lengths are the rows and the vectors per row. The sums, one row
 # of B and one entry of A must fit in the registers: 32 with AVX-512 or NEON, otherwise 16.
 _MANY_REGISTERS = vector_bytes() == 64 or "neon" in cpu_features()
-ONE, TWO, THREE, EIGHT = ((0,) * count for count in (1, 2, 3, 8))
-ROWS_BY_TWO, ROWS_BY_THREE = (EIGHT, EIGHT) if _MANY_REGISTERS else ((0,) * 6, (0,) * 4)
+ROWS_BY_TWO, ROWS_BY_THREE = (EIGHT, EIGHT) if _MANY_REGISTERS else (SIX, FOUR)
 
 DEPTH_BLOCK = 256 if vector_bytes() < 64 else 160  # so that a strip of B stays in the L1 cache
 

@@ -71,7 +71,9 @@ class Emitter:
 
     def load_up_to(self, array: Any, at: Any, lanes: int, count: Any) -> Any:
         whole = self.builder.icmp_signed(">=", count, INDEX(lanes))
-        return self.whole_or_part(whole, lambda part: self.load(array, at, lanes, count if part else None))
+        return self.whole_or_part(
+            whole, lambda part: self.load(array, at, lanes, count if part else None)
+        )
 
     def store(self, array: Any, at: Any, value: Any, count: Any = None) -> None:
         pointer, mask = self._access(array, at, value.type.count, count)
@@ -115,8 +117,12 @@ class Emitter:
     def reduce(self, vector: Any, combine: Callable[[Any, Any], Any]) -> Any:
         """Fold a vector in half until one lane is left."""
         while (half := vector.type.count // 2) >= 1:
-            halves = (ir.VectorType(INT32, half)(list(range(first, first + half))) for first in (0, half))
-            vector = combine(*(self.builder.shuffle_vector(vector, vector, lanes) for lanes in halves))
+            halves = (
+                ir.VectorType(INT32, half)(list(range(first, first + half))) for first in (0, half)
+            )
+            vector = combine(
+                *(self.builder.shuffle_vector(vector, vector, lanes) for lanes in halves)
+            )
         return self.builder.extract_element(vector, INT32(0))
 
     def minimum(self, a: Any, b: Any) -> Any:

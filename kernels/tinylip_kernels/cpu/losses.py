@@ -7,10 +7,11 @@ import numpy as np
 from tinylip_kernels import Array
 from tinylip_kernels.geometry import expect_range
 
+from . import vector_math
 from .jit import inline, routine
 from .memory import empty, flat, float_type
 from .threads import kernel, share, task_count
-from .vectors import clear
+from .vectors import clear, item, lane_max, lane_sum, lanes, load, put, select, splat, store
 
 EXP_COST = 200  # in multiply-adds
 
@@ -19,7 +20,7 @@ def cross_entropy(logits: Array, labels: Array, smoothing: float) -> tuple[Array
     (batch, classes), dtype = logits.shape, float_type(logits)
     arrays = flat("logits", logits, logits.shape, dtype), flat("labels", labels, (batch,), np.int64)
     losses, gradient = np.empty(batch, dtype), empty(logits.shape, dtype)
-    work = EXP_COST * logits.size
+    work = 32 * logits.size
     tasks = task_count(batch, work)
     _cross_entropy(tasks, work, tasks, losses, gradient.ravel(), *arrays, classes, float(smoothing))
     return losses, gradient
@@ -39,28 +40,35 @@ def _cross_entropy(
 ) -> None:
     first, end = share(task, tasks, len(labels))
     for n in range(first, end):
-        at, loss = n * classes, 0.0
+        at, label = n * classes, min(max(labels[n], 0), classes - 1)
         peak, log_total = _softmax(gradient, logits, at, classes)
-        for c in range(classes):
-            target = smoothing / classes + (1 - smoothing if c == labels[n] else 0.0)
-            if target > 0:  # a class masked with a logit of −∞ costs nothing unless it is a target
-                loss -= target * (logits[at + c] - peak - log_total)
-                gradient[at + c] -= target
+        loss = (1 - smoothing) * (log_total - (logits[at + label] - peak))
+        gradient[at + label] -= 1 - smoothing
+        if smoothing:  # otherwise a class masked with a logit of −∞ costs nothing
+            for c in range(at, at + classes):
+                loss += smoothing / classes * (log_total - (item(logits, c) - peak))
+                put(gradient, c, item(gradient, c) - smoothing / classes)
         losses[n] = loss
 
 
 @routine
 def _softmax(out: Array, logits: Array, at: int, classes: int) -> tuple[float, float]:
     """Write one row's softmax. Its logarithm is the logit minus the two numbers returned."""
-    peak, total = logits[at], 0.0
-    for c in range(at, at + classes):
-        peak = max(peak, logits[c])
-    for c in range(at, at + classes):
-        out[c] = exp(logits[c] - peak)
-        total += out[c]
-    for c in range(at, at + classes):
-        out[c] /= total
-    return float(peak), log(total)
+    step, end = lanes(out), at + classes
+    peaks, whole = splat(out, item(logits, at)), end - classes % step
+    for c in range(at, whole, step):
+        value = load(logits, c, step)
+        peaks = select(value > peaks, value, peaks)
+    peak, totals = lane_max(peaks), splat(out, 0)
+    for c in range(whole, end):
+        peak = max(peak, item(logits, c))
+    for c in range(at, end, step):
+        store(out, c, end - c, vector_math.exp(load(logits, c, end - c) - peak))
+        totals += load(out, c, end - c)  # read back, so that lanes past the end are zero
+    total = lane_sum(totals)
+    for c in range(at, end, step):
+        store(out, c, end - c, load(out, c, end - c) / total)
+    return float(peak), log(float(total))
 
 
 def ctc(

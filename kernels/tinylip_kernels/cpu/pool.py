@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from tinylip_kernels import Array
-from tinylip_kernels.geometry import Window, pool_counts
+from tinylip_kernels.geometry import DEAD, Window, pool_counts
 
+from .gemm import Matrix
 from .jit import inline
 from .memory import empty, flat, float_type
 from .threads import kernel, share, task_count
@@ -66,6 +67,27 @@ def _maxima(
                     store(winners, out + c, channels - c, winner)
                     c += lanes(x)
                 out += channels
+
+
+@inline
+def pool_members(
+    y: Array, winners: Array, out: int, filters: int, source: Matrix, members: int, relu: bool
+) -> None:
+    """For the fused kernels: pool one window, whose members are the rows of `source`."""
+    step, f = lanes(y), 0
+    while f < filters:
+        best = load(source.data, source.at + f, step)
+        winner = select(best != best, 0, 0)
+        for member in range(1, members):
+            value = load(source.data, source.at + member * source.pitch + f, step)
+            wins = (value > best) | (value != value)
+            best, winner = select(wins, value, best), select(wins, member, winner)
+        if relu:
+            best, winner = select(best <= 0, 0, best), select(best <= 0, DEAD, winner)
+        store(y, out + f, filters - f, best)
+        if len(winners):
+            store(winners, out + f, filters - f, winner)
+        f += step
 
 
 def max_pool_backward(dy: Array, winners: Array, pool: Window) -> Array:

@@ -15,17 +15,15 @@ from tinylip_kernels.geometry import GATES, STATES
 
 from .dense import matmul
 from .gemm import Indirect, Matrix, multiply, offsets, packed_weights
-from .jit import inline
 from .memory import bias_or_zeros, ceil_div, empty, flat, float_type, lane_count, round_up
 from .norm import column_sums
 from .threads import WORTH_SHARING, kernel, share
-from .tiles import load_tile, spaced, store_tile
+from .tiles import FOUR, SIX, THREE, read, write
 from .vector_math import sigmoid, tanh
 from .vectors import clear, copy, lanes, load, splat, store
 
 RNN, GRU, LSTM = GATES["rnn"], GATES["gru"], GATES["lstm"]  # a cell is known by its gates
 NOTES = {"rnn": 1, "gru": 4, "lstm": 6}  # vectors that a step leaves for the backward pass
-THREE, FOUR, SIX = ((0,) * count for count in (3, 4, 6))  # how many vectors to read
 GROUP = 32  # the most samples in a task
 GATE_COST = 64  # in multiply-adds
 
@@ -242,17 +240,6 @@ def _backward(
 
     for row in range(count * states):
         copy(d_initial, (first * states + row) * hidden, d_states, row * padded, hidden)
-
-
-@inline
-def read(array: Array, at: int, pitch: int, count: int, blocks: Any) -> Any:
-    """One vector from each of several blocks that lie `pitch` apart."""
-    return load_tile(array, at, spaced(blocks, 0, len(blocks), pitch), (0,), count)
-
-
-@inline
-def write(array: Array, at: int, pitch: int, count: int, vectors: Any) -> None:
-    store_tile(array, at, spaced(vectors, 0, len(vectors), pitch), (0,), count, vectors)
 
 
 def _lengths(lengths: Array | None, sizes: Sizes) -> Array:

@@ -49,12 +49,17 @@ def weight_grad(
     held = len(GROUP) * width
     # So many windows at a time that the pixels which one group reads stay in the cache.
     block = min(max(RESIDENT // (members * min(channels, held) * dtype.itemsize), 16), 120) | 1
-    dw, db = empty((parts, len(chunks) // len(GROUP), filters, held), dtype), empty((parts, filters), dtype)
+    dw, db = (
+        empty((parts, len(chunks) // len(GROUP), filters, held), dtype),
+        empty((parts, filters), dtype),
+    )
     slab_size = round_up(plan.size + width, 16)  # a run's last vector may reach past its end
     arrays = dw.ravel(), db.ravel(), x, dy, winners
     settings = filters, members, block, *plan[:2], chunks, (0,) * width, slab_size
     scratch = slab_size + 3 * filters * (block + 1) + 2, dtype
-    _weight_grad(parts, 2 * dy.size * len(chunks) * width, parts, *arrays, *settings, scratch=scratch)
+    _weight_grad(
+        parts, 2 * dy.size * len(chunks) * width, parts, *arrays, *settings, scratch=scratch
+    )
     vectors = dw.sum(axis=0).transpose(0, 2, 1).reshape(-1, filters)
     padded = round_up(plan.run_length, width)
     runs = vectors[: len(plan.runs) * padded].reshape(-1, padded, filters)
@@ -143,7 +148,9 @@ def input_grad(
     arrays = dx.ravel(), weights.ravel(), dy, winners
     settings = filters, members, block, span, *plan[:2], chunks, (0,) * width, slab_size
     scratch = slab_size + 16 + 2 * block * (members + 1) * (filters + 1), dtype
-    _input_grad(tasks, 2 * dy.size * len(chunks) * width, tasks, *arrays, *settings, scratch=scratch)
+    _input_grad(
+        tasks, 2 * dy.size * len(chunks) * width, tasks, *arrays, *settings, scratch=scratch
+    )
     return dx
 
 
@@ -168,7 +175,9 @@ def _input_grad(
     scratches: Array,
 ) -> None:
     slab, piece_windows = scratches[worker], slabs.piece_rows // members
-    counts = slab[zeros_at + 16 :].view(np.int64)  # a window has a list per member, and one for the dead
+    counts = slab[zeros_at + 16 :].view(
+        np.int64
+    )  # a window has a list per member, and one for the dead
     lists = counts[block * (members + 1) :]
     held, group_size = spaced(GROUP, 0, len(GROUP), len(vector)), len(GROUP) * len(vector)
     clear(slab, zeros_at, 16)
@@ -178,7 +187,10 @@ def _input_grad(
         count = min(slabs.per_slab, end * slabs.per_sample - piece)
         clear(slab, 0, count * slabs.piece_size)
         for start in range(0, count * piece_windows, block):
-            windows, first_at = min(block, count * piece_windows - start), (piece * piece_windows + start) * filters
+            windows, first_at = (
+                min(block, count * piece_windows - start),
+                (piece * piece_windows + start) * filters,
+            )
             clear(counts, 0, windows * (members + 1))
             for f in range(filters):
                 for window in range(windows):
@@ -190,11 +202,19 @@ def _input_grad(
                 for window in range(windows):
                     gradients = (first_at + window * filters,)
                     for member in range(members):
-                        bucket, corner = window * (members + 1) + member, item(rows, (start + window) * members + member)
+                        bucket, corner = (
+                            window * (members + 1) + member,
+                            item(rows, (start + window) * members + member),
+                        )
                         if item(counts, bucket) == 0:
                             continue
-                        for chunk in range(first_chunk, min(first_chunk + span, len(chunks)), len(GROUP)):
-                            tile, at = load_narrow(slab, zeros_at, GROUP, vector), chunk * filters * len(vector)
+                        for chunk in range(
+                            first_chunk, min(first_chunk + span, len(chunks)), len(GROUP)
+                        ):
+                            tile, at = (
+                                load_narrow(slab, zeros_at, GROUP, vector),
+                                chunk * filters * len(vector),
+                            )
                             for i in range(item(counts, bucket)):
                                 f = item(lists, bucket * filters + i)
                                 w = load_narrow(weights, at + f * group_size, held, vector)

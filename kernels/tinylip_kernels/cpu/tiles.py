@@ -8,7 +8,12 @@ from typing import Any
 
 from numba import types
 
+from tinylip_kernels import Array
+
+from .jit import inline
 from .llvm import INDEX, Emitter, VectorType, nothing, primitive, vector_of
+
+ONE, TWO, THREE, FOUR, SIX, EIGHT = ((0,) * count for count in (1, 2, 3, 4, 6, 8))
 
 
 def _indices(like: Any, *_: Any) -> Any:
@@ -59,7 +64,9 @@ def add_each(emit: Emitter, array: Any, at: Any, table: Any, first: Any, vectors
     """array[at + table[first + i]] += vectors[i], one after the other."""
     for i, vector in enumerate(vectors):
         place = at, emit.builder.load(emit.address(table, (first, INDEX(i)), INDEX(1)))
-        emit.store(array, place, emit.builder.fadd(emit.load(array, place, vector.type.count), vector))
+        emit.store(
+            array, place, emit.builder.fadd(emit.load(array, place, vector.type.count), vector)
+        )
 
 
 @primitive(lambda tile, *_: tile)
@@ -102,6 +109,17 @@ def store_tile(
             emit.store(array, place, vector, count)
 
     return emit.whole_or_part(_fits(emit, columns, tile[0].type.count, width), version)
+
+
+@inline
+def read(array: Array, at: int, pitch: int, count: int, blocks: Any) -> Any:
+    """One vector from each of several blocks that lie `pitch` apart."""
+    return load_tile(array, at, spaced(blocks, 0, len(blocks), pitch), (0,), count)
+
+
+@inline
+def write(array: Array, at: int, pitch: int, count: int, vectors: Any) -> None:
+    store_tile(array, at, spaced(vectors, 0, len(vectors), pitch), (0,), count, vectors)
 
 
 def _places(emit: Emitter, at: Any, rows: Any, columns: Any, width: Any) -> list[tuple[Any, Any]]:

@@ -1,4 +1,4 @@
-"""Sigmoid and tanh of whole vectors, accurate to a few units in the last place."""
+"""Exp, sigmoid and tanh of whole vectors, accurate to a few units in the last place."""
 
 from math import factorial, log
 
@@ -13,9 +13,9 @@ LOG2_E = 1 / log(2)
 
 
 @inline
-def expm1(x: Vector) -> Vector:
-    """eˣ − 1. With x = n·log 2 + r and |r| < 0.35, eˣ = 2ⁿ·eʳ, and a short series gives eʳ."""
-    limit, terms = (80.0, 7) if is_single(x) else (700.0, 13)
+def _split_exp(x: Vector) -> tuple[Vector, Vector]:
+    """With x = n·log 2 + r and |r| < 0.35, eˣ = 2ⁿ·eʳ. Returns 2ⁿ, and eʳ − 1 by a short series."""
+    limit, terms = (87.0, 7) if is_single(x) else (708.0, 13)
     x = select(x > limit, limit, x)  # a NaN fails both tests, and is kept
     x = select(x < -limit, -limit, x)
     n = nearest_integer(x * LOG2_E)
@@ -23,16 +23,24 @@ def expm1(x: Vector) -> Vector:
     series = r * TAYLOR[terms] + TAYLOR[terms - 1]
     for k in range(terms - 2, 0, -1):
         series = series * r + TAYLOR[k]
-    scale = power_of_two(n)
-    return scale * (series * r) + (scale - 1)
+    return power_of_two(n), series * r
+
+
+@inline
+def exp(x: Vector) -> Vector:
+    """eˣ for x ≤ 0. What would be subnormal is zero."""
+    scale, rest = _split_exp(x)
+    return select(x < (-87.0 if is_single(x) else -708.0), 0, scale * rest + scale)
 
 
 @inline
 def sigmoid(x: Vector) -> Vector:
-    return 1 / (2 + expm1(-1 * x))
+    scale, rest = _split_exp(0 - x)
+    return 1 / (scale * rest + (scale + 1))
 
 
 @inline
 def tanh(x: Vector) -> Vector:
-    growth = expm1(2 * x)
+    scale, rest = _split_exp(x + x)
+    growth = scale * rest + (scale - 1)  # e²ˣ − 1, accurate even where it is tiny
     return growth / (growth + 2)

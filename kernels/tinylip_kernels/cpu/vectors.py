@@ -45,7 +45,9 @@ def put(emit: Emitter, array: Any, at: Any, value: Any) -> None:
 def load_bytes(emit: Emitter, array: Any, at: Any, count: Any, like: Any) -> Any:
     """As `load`, for bytes, which become floats of the dtype of the array `like`."""
     result = emit.signature.return_type
-    return emit.builder.uitofp(emit.load_up_to(array, at, result.lanes, count), emit.context.get_value_type(result))
+    return emit.builder.uitofp(
+        emit.load_up_to(array, at, result.lanes, count), emit.context.get_value_type(result)
+    )
 
 
 @primitive(vector_of)
