@@ -140,6 +140,16 @@ def test_tensors_convert_copy_and_print():
     assert f"{x.sum():.2f}" == "3.00"
 
 
+def test_a_pickled_weight_trains_in_a_process_whose_clock_is_younger():
+    w = leaf([1.0])
+    for _ in range(100):
+        w.assign([3.0])
+    program = "import pickle, sys; w = pickle.load(sys.stdin.buffer); (w * w).sum().backward(); print(w.grad.item())"
+    assert (
+        float(subprocess.check_output([sys.executable, "-c", program], input=pickle.dumps(w))) == 6
+    )
+
+
 def test_importing_loads_no_heavy_library():
     heavy = {"numba", "cupy", "cv2", "matplotlib", "rich", "torch"}
     program = f"import sys, tinylip; print(*{heavy} & set(sys.modules), end='')"

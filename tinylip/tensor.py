@@ -314,6 +314,10 @@ class Tensor:
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.asarray(self.data if copy is False else self.numpy(), dtype)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle or a deep copy is a new leaf: graphs and clock times mean nothing elsewhere."""
+        return type(self), (self.data, self.requires_grad), (None, {"grad": self.grad})
+
     def __dlpack__(self, **options: Any) -> Any:
         return self.data.__dlpack__(**options)
 

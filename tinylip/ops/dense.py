@@ -2,7 +2,8 @@
 
 from math import prod
 
-from tinylip.autograd import Grads, Needs
+from tinylip.autograd import Grads, Needs, recording
+from tinylip.ops._support import replay
 from tinylip.tensor import Operand, Tensor, operands, record
 from tinylip_kernels.backends import kernels_for
 
@@ -16,17 +17,19 @@ def dense(x: Operand, w: Operand, b: Operand | None = None) -> Tensor:
     if w.ndim != 2 or x.shape[-1:] != w.shape[:1]:
         raise ValueError(f"weights of shape {w.shape} do not fit an input of shape {x.shape}")
     check_bias(bias, w.shape[1])
+    kernels, rows = kernels_for(x.data), x.data.reshape(prod(x.shape[:-1]), x.shape[-1])
 
     def backward(grad: Tensor, _: Tensor, needs: Needs) -> Grads:
-        rows = grad.as_matrix()
+        if recording.get():
+            return replay(lambda x, w, b=0: x @ w + b, (x, w, *bias), grad, needs)
+        g = grad.data.reshape(len(rows), w.shape[1])
         return (
-            (rows @ w.T).reshape(x.shape) if needs[0] else None,
-            x.as_matrix().T @ rows if needs[1] else None,
-            bias_grad(rows) if bias and needs[2] else None,
+            Tensor.wrap(kernels.matmul(g, w.data.T).reshape(x.shape)) if needs[0] else None,
+            Tensor.wrap(kernels.matmul(rows.T, g)) if needs[1] else None,
+            Tensor.wrap(kernels.column_sums(g)) if bias and needs[2] else None,
         )
 
-    rows = x.data.reshape(prod(x.shape[:-1]), x.shape[-1])
-    y = kernels_for(rows).matmul(rows, w.data, bias[0].data if bias else None)
+    y = kernels.matmul(rows, w.data, bias[0].data if bias else None)
     return record("dense", y.reshape(*x.shape[:-1], w.shape[1]), (x, w, *bias), backward)
 
 

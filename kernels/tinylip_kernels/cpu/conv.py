@@ -13,7 +13,7 @@ from tinylip_kernels import Array
 from tinylip_kernels.geometry import Window
 
 from . import winograd
-from .gemm import Indirect, Matrix, multiply, offsets, pack, packed_weights
+from .gemm import Indirect, Matrix, multiply, offsets, pack, packed_weights, panels
 from .memory import bias_or_zeros, empty, flat, float_type, lane_count, round_up
 from .slabs import Slabs, add_run, clear_samples, layout, part_count, sample_groups, transfer
 from .threads import kernel, share, task_count
@@ -65,7 +65,15 @@ def _forward(
             band = min(BAND, count * slabs.piece_rows - row)
             out = Matrix(y, (piece * slabs.piece_rows + row) * filters, filters)
             patches = Indirect(slab, 0, rows, row, depths)
-            multiply(out, Matrix(bias, 0, 0), patches, weights, 0, band, len(depths), filters)
+            multiply(
+                out,
+                Matrix(bias, 0, 0),
+                patches,
+                panels(weights, 0, len(depths)),
+                band,
+                len(depths),
+                filters,
+            )
 
 
 def conv_weight_grad(x: Array, dy: Array, window: Window) -> Array:
@@ -112,7 +120,7 @@ def _weight_grad(
             gradients = Matrix(dy, (piece * slabs.piece_rows + row) * filters, filters)
             pack(slab, packed_at, gradients, 1, band, filters)
             transposed = Indirect(slab, 0, depths, 0, rows[row:])  # swapping the tables gives Pᵀ
-            multiply(dw, dw, transposed, slab, packed_at, len(depths), band, filters)
+            multiply(dw, dw, transposed, panels(slab, packed_at, band), len(depths), band, filters)
 
 
 def conv_input_grad(dy: Array, w: Array, window: Window) -> Array:
@@ -170,7 +178,15 @@ def _input_grad(
                 dy, (piece * slabs.piece_rows + row) * filters, dy_rows, 0, dy_depths
             )
             width = len(runs) * run_length
-            multiply(patches, Matrix(zeros, 0, 0), gradients, weights, 0, band, filters, width)
+            multiply(
+                patches,
+                Matrix(zeros, 0, 0),
+                gradients,
+                panels(weights, 0, filters),
+                band,
+                filters,
+                width,
+            )
             for r in range(band):
                 for run in range(len(runs)):
                     source = patches_at + r * depth + run * run_length

@@ -13,7 +13,7 @@ from tinylip_kernels.geometry import Window, can_fuse
 
 from . import sparse, winograd
 from .conv import weight_matrix
-from .gemm import Indirect, Matrix, multiply, packed_weights
+from .gemm import Indirect, Matrix, multiply, packed_weights, panels
 from .memory import bias_or_zeros, ceil_div, empty, flat, float_type, lane_count, round_up
 from .pool import pool_members
 from .slabs import Slabs, layout, part_count, transfer
@@ -81,8 +81,7 @@ def _forward(
                 convolved,
                 Matrix(bias, 0, 0),
                 patches,
-                weights,
-                0,
+                panels(weights, 0, len(depths)),
                 band * members,
                 len(depths),
                 width,
@@ -180,7 +179,15 @@ def _weight_grad(
                         winner, packed = winner - 1, packed + step
                 store(sums, db_at + f, filters - f, load(sums, db_at + f, filters - f) + db)
             transposed = Indirect(slab, 0, depths, 0, rows[start * members :])
-            multiply(dw, dw, transposed, slab, packed_at, len(depths), band * members, filters)
+            multiply(
+                dw,
+                dw,
+                transposed,
+                panels(slab, packed_at, band * members),
+                len(depths),
+                band * members,
+                filters,
+            )
 
 
 def _gradients(

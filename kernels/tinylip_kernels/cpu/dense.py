@@ -8,15 +8,17 @@ import numpy as np
 from tinylip_kernels import Array
 from tinylip_kernels.backends import get_num_threads
 
-from .gemm import Indirect, Matrix, multiply, offsets, pack, strided
-from .memory import bias_or_zeros, ceil_div, empty, float_type, round_up
+from .gemm import Indirect, Matrix, Panels, multiply, offsets, pack, panels, strided
+from .memory import bias_or_zeros, ceil_div, empty, flat, float_type, round_up
 from .norm import column_sums
-from .threads import WORTH_SHARING, kernel, share
-from .vectors import copy
+from .threads import WORTH_SHARING, kernel, share, task_count
+from .vectors import copy, lane_sum, lanes, load, put, splat
 
 __all__ = ["column_sums", "matmul"]
 
 MOST_ROWS, MOST_DEPTH, MOST_COLUMNS = 768, 256, 192  # of a task's block of B, in the L2 cache
+FEW_ROWS = 8
+TINY = 1 << 16  # multiply-adds. Up to here the call is all the cost, and NumPy's is cheaper.
 BAND = 96  # rows of A that pass over that block together
 BAND_PITCH = 112  # a transposed band's pitch: an odd number of cache lines avoids collisions
 
@@ -37,7 +39,15 @@ def matmul(a: Array, b: Array, bias: Array | None = None) -> Array:
     if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0] or b.dtype != dtype:
         raise ValueError(f"cannot multiply {a.shape} {a.dtype} by {b.shape} {b.dtype}")
     (rows, depth), width = a.shape, b.shape[1]
-    if bias is None and 8 <= rows <= min(64, depth // 2, width // 4) and not b.flags.c_contiguous:
+    if rows * depth * width <= TINY:
+        return _biased(a @ b, bias)
+    if rows < FEW_ROWS and b.T.flags.carray:
+        return _biased(_dot_products(a, b.T), bias)
+    if (
+        bias is None
+        and FEW_ROWS <= rows <= min(64, depth // 2, width // 4)
+        and not b.flags.c_contiguous
+    ):
         return np.ascontiguousarray(matmul(b.T, a.T).T)  # to transpose the small ones instead
     blocks, tasks = _cut(rows, depth, width, get_num_threads())
     out = empty((blocks.parts, rows, width), dtype)
@@ -50,9 +60,12 @@ def matmul(a: Array, b: Array, bias: Array | None = None) -> Array:
     arguments = blocks, out.ravel(), start, a_data, a_pitch, a_step, *tables, *strided(b)
     scratch = min(depth, MOST_DEPTH) * (blocks.task_width + BAND_PITCH)
     _matmul(tasks, rows * depth * max(width, 8), *arguments, scratch=(scratch, dtype))
-    product: Array = (
-        out[0] if blocks.parts == 1 else out.sum(axis=0) + bias_or_zeros(bias, width, dtype)
-    )
+    return out[0] if blocks.parts == 1 else _biased(np.add.reduce(out), bias)
+
+
+def _biased(product: Array, bias: Array | None) -> Array:
+    if bias is not None:
+        product += flat("the bias", bias, product.shape[1:], product.dtype)
     return product
 
 
@@ -102,11 +115,17 @@ def _matmul(
         min(blocks.task_width, blocks.width - left),
     )
     first, end = share(part, blocks.parts, blocks.depth)
-    for k in range(first, max(end, 1), MOST_DEPTH):
-        depth = min(MOST_DEPTH, end - k)
-        pack(scratch, 0, Matrix(b, k * b_pitch + left * b_step, b_pitch), b_step, depth, width)
-        for row in range(top, bottom, BAND):
-            rows = min(BAND, bottom - row)
+    deepest = MOST_DEPTH if bottom - top > FEW_ROWS else 16  # B in place: few streams at a time
+    for k in range(first, max(end, 1), deepest):
+        depth = min(deepest, end - k)
+        if bottom - top <= FEW_ROWS and b_step == 1 and width % lanes(b) == 0:
+            block_of_b = Panels(b, k * b_pitch + left, lanes(b), b_pitch)  # too little use to pack
+        else:
+            pack(scratch, 0, Matrix(b, k * b_pitch + left * b_step, b_pitch), b_step, depth, width)
+            block_of_b = panels(scratch, 0, depth)
+        height = BAND if depth > 16 else 8  # with little to add up, write `out` in long runs
+        for row in range(top, bottom, height):
+            rows = min(height, bottom - row)
             if a_step == 1:
                 band = Indirect(a, row * a_pitch + k, row_table, 0, depth_table)
             else:  # in a transposed A each step of the depth is a jump, so gather the band first
@@ -115,4 +134,27 @@ def _matmul(
                     copy(scratch, band.at + i * BAND_PITCH, a, (k + i) * a_step + row, rows)
             target = Matrix(out, (part * blocks.rows + row) * blocks.width + left, blocks.width)
             start = Matrix(bias, left, 0) if k == first else target
-            multiply(target, start, band, scratch, 0, rows, depth, width)
+            multiply(target, start, band, block_of_b, rows, depth, width)
+
+
+def _dot_products(a: Array, rows_of_b: Array) -> Array:
+    """A few rows times a transposed matrix. The depth is contiguous in both, so it fills the lanes."""
+    out = np.empty((len(a), len(rows_of_b)), a.dtype)
+    work = 4 * len(a) * rows_of_b.size
+    tasks = task_count(len(rows_of_b), work)
+    _dots(tasks, work, tasks, out.ravel(), a.flatten(), rows_of_b.ravel(), *out.shape, a.shape[1])
+    return out
+
+
+@kernel
+def _dots(
+    task: int, _: int, tasks: int, out: Array, a: Array, b: Array, rows: int, width: int, depth: int
+) -> None:
+    (first, end), step = share(task, tasks, width), lanes(a)
+    for column in range(first, end):
+        for row in range(rows):
+            even, odd, k = splat(a, 0), splat(a, 0), 0  # two sums, so that neither waits
+            while k < depth:
+                even += load(a, row * depth + k, depth - k) * load(b, column * depth + k, depth - k)
+                even, odd, k = odd, even, k + step
+            put(out, row * width + column, lane_sum(even + odd))

@@ -59,6 +59,21 @@ class Indirect(NamedTuple):
     depths: Array
 
 
+class Panels(NamedTuple):
+    """Vector v of row k is at data[at + v·across + k·down]."""
+
+    data: Array
+    at: int
+    across: int
+    down: int
+
+
+@inline
+def panels(packed: Array, at: int, depth: int) -> Panels:
+    """B as `pack` leaves it."""
+    return Panels(packed, at, depth * lanes(packed), lanes(packed))
+
+
 @lru_cache(maxsize=256)
 def offsets(count: int, step: int) -> Array:
     """The table for one axis of an ordinary matrix."""
@@ -67,16 +82,16 @@ def offsets(count: int, step: int) -> Array:
 
 @routine
 def multiply(
-    out: Matrix, start: Matrix, a: Indirect, b: Array, b_at: int, rows: int, depth: int, width: int
+    out: Matrix, start: Matrix, a: Indirect, b: Panels, rows: int, depth: int, width: int
 ) -> None:
-    """out = start + A·B, for A (rows, depth), and B (depth, width) as `pack` left it at b[b_at]."""
-    vectors = (width + lanes(b) - 1) // lanes(b)
+    """out = start + A·B, for A (rows, depth), and B (depth, width)."""
+    vectors = (width + lanes(b.data) - 1) // lanes(b.data)
     for first in range(0, max(depth, 1), DEPTH_BLOCK):
         last = min(first + DEPTH_BLOCK, depth)
         vector = 0
         while vector < vectors:
             left = vectors - vector
-            job = out, start, a, b, b_at, rows, depth, width, first, last, vector
+            job = out, start, a, b, rows, width, first, last, vector
             if rows <= 2 and left > 3:
                 vector += _strip(ONE, EIGHT, job)
             elif left == 1:
@@ -91,10 +106,10 @@ def multiply(
 @inline
 def _strip(tile_rows: Any, tile_vectors: Any, job: Any) -> int:
     """One column of tiles, over one block of the depth. Returns how many vectors wide it was."""
-    out, start, a, b, b_at, rows, depth, width, first, last, vector = job
-    last_vector = (width - 1) // lanes(b)
-    columns = spaced(tile_vectors, vector, last_vector, lanes(b))
-    panels = spaced(tile_vectors, vector, last_vector, depth * lanes(b))
+    out, start, a, b, rows, width, first, last, vector = job
+    last_vector = (width - 1) // lanes(b.data)
+    columns = spaced(tile_vectors, vector, last_vector, lanes(b.data))
+    b_columns = spaced(tile_vectors, vector, last_vector, b.across)
     for row in range(0, rows, len(tile_rows)):
         a_rows = look_up(
             spaced(tile_rows, a.first_row + row, a.first_row + rows - 1, 1), a.rows, a.at
@@ -102,7 +117,7 @@ def _strip(tile_rows: Any, tile_vectors: Any, job: Any) -> int:
         start_rows = spaced(tile_rows, row, rows - 1, start.pitch)
         tile = load_tile(start.data, start.at, start_rows, columns, width)
         for k in range(first, last):
-            b_row = load_each(b, b_at + k * lanes(b), panels)
+            b_row = load_each(b.data, b.at + k * b.down, b_columns)
             tile = add_outer(tile, a.data, item(a.depths, k), a_rows, b_row)
         out_rows = spaced(tile_rows, row, rows - 1, out.pitch)
         store_tile(out.data, out.at, out_rows, columns, width, tile)
@@ -143,9 +158,9 @@ def strided(matrix: Array) -> tuple[Array, int, int]:
 def packed_weights(b: Array) -> Array:
     """All of a matrix B, packed once for many products."""
     (depth, width), step = b.shape, lane_count(b.dtype)
-    panels = ceil_div(width, step)
-    packed = empty((panels * depth * step,), b.dtype)
-    tasks = task_count(panels, 16 * b.size)
+    vectors = ceil_div(width, step)
+    packed = empty((vectors * depth * step,), b.dtype)
+    tasks = task_count(vectors, 16 * b.size)
     _pack_all(tasks, 16 * b.size, tasks, packed, *strided(b), depth, width)
     return packed
 

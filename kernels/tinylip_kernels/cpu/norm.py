@@ -4,27 +4,29 @@ The channels repeat with a period that is a whole number of vectors, so per-chan
 out over one such period. Then every lane is busy, with 3 channels as with 64.
 """
 
+from functools import lru_cache
 from math import lcm
 
 import numpy as np
 
 from tinylip_kernels import Array
 
+from .jit import inline
 from .memory import ceil_div, empty, flat, float_type
 from .threads import kernel, share, task_count
-from .vectors import clear, lanes, load, store
+from .vectors import clear, item, lanes, load, put, store
 
 COST = 8  # of reading an element, in multiply-adds
+PERIODS = 256  # that one task sums. So short a sum stays accurate in float32.
 
 
 def column_sums(x: Array) -> Array:
     rows, channels = x.shape
-    if x.size <= 2048:
-        sums: Array = x.sum(axis=0)
+    if x.size <= 4096:
+        sums: Array = np.add.reduce(x)
         return sums
     data = flat("x", x, (rows, channels), float_type(x))
-    zeros = np.zeros(channels, x.dtype)
-    return _moments(data, zeros, data, zeros).astype(x.dtype)[0]
+    return _moments(data, data[:0], np.zeros(channels, x.dtype))[:channels].astype(x.dtype)
 
 
 def batch_norm_forward(
@@ -34,11 +36,15 @@ def batch_norm_forward(
     data = flat("x", x, x.shape, dtype)
     gamma, beta = flat("gamma", gamma, (channels,), dtype), flat("beta", beta, (channels,), dtype)
     # E[x²] − E[x]² cancels badly around zero, but not around a rough mean from a few rows.
-    rough = x[:: ceil_div(rows, 64)].mean(axis=0)
-    shift, square = _moments(data, rough, data, rough) / rows
-    mean, variance = (rough + shift).astype(dtype), np.maximum(square - shift * shift, 0)
-    y = _combine(data, mean, gamma / np.sqrt(variance + eps), beta, data[:0], beta)
-    return y.reshape(x.shape), mean, variance.astype(dtype)
+    sample = x[:: ceil_div(rows, 32) | 1]
+    rough = np.add.reduce(sample) / len(sample)
+    shift, square = _moments(data, data[:0], rough).reshape(2, -1) / rows
+    mean, variance = (
+        (rough + shift).astype(dtype),
+        np.maximum(square - shift * shift, 0).astype(dtype),
+    )
+    y = _combine(data, data[:0], mean, gamma / np.sqrt(variance + float(eps)), beta, beta)
+    return y.reshape(x.shape), mean, variance
 
 
 def batch_norm_backward(
@@ -49,74 +55,102 @@ def batch_norm_backward(
     gamma, mean, variance = (
         flat("a statistic", v, (channels,), dtype) for v in (gamma, mean, variance)
     )
-    inverse = 1 / np.sqrt(variance + eps)
-    d_beta, products = _moments(gradients, np.zeros_like(mean), data, mean)
+    inverse = 1 / np.sqrt(variance + float(eps))
+    d_beta, products = _moments(data, gradients, mean).astype(dtype).reshape(2, -1)
     d_gamma, scale = products * inverse, gamma * inverse
-    slope, offset = -scale * inverse * d_gamma / rows, -scale * d_beta / rows
-    dx = _combine(data, mean, slope, offset, gradients, scale)
-    return dx.reshape(x.shape), d_gamma.astype(dtype), d_beta.astype(dtype)
+    part = scale / -rows
+    dx = _combine(data, gradients, mean, part * inverse * d_gamma, part * d_beta, scale)
+    return dx.reshape(x.shape), d_gamma, d_beta
 
 
-def _periodic(dtype: np.dtype, *values: Array) -> tuple[Array, int]:
-    """Each of the per-channel `values`, repeated over one period; and that period."""
-    channels = len(values[0])
-    unit = lcm(channels, 16) if channels < 256 else channels
-    period = ceil_div(128, unit) * unit
-    table = np.empty((len(values), period // channels, channels), dtype)
-    for row, value in zip(table, values, strict=True):
-        row[:] = value
-    return table.ravel(), period
+@lru_cache(maxsize=256)
+def _period(channels: int) -> int:
+    unit = lcm(channels, 16) if channels < 128 else channels
+    return ceil_div(32, unit) * unit
 
 
-def _moments(a: Array, a_centre: Array, b: Array, b_centre: Array) -> Array:
-    """Σ (a − centre) and Σ (a − centre)·(b − centre) for each channel, as float64 (2, C)."""
-    centres, period = _periodic(a.dtype, a_centre, b_centre)
-    parts = ceil_div(len(a), 256 * period)  # short float32 sums stay accurate
-    sums = empty((parts, 2, period), a.dtype)
-    _partial_moments(parts, COST * len(a), parts, sums.ravel(), a, b, centres, period)
-    totals: Array = sums.reshape(parts, 2, -1, len(a_centre)).sum(axis=(0, 2), dtype=np.float64)
+@inline
+def _repeat(table: Array, at: int, values: Array, period: int) -> None:
+    for start in range(at, at + period, len(values)):
+        for c in range(len(values)):
+            put(table, start + c, item(values, c))
+
+
+def _moments(x: Array, other: Array, centre: Array) -> Array:
+    """Each channel's Σu and then its Σu·v, in float64, for v = x − centre and u = `other`.
+
+    If `other` is empty, u = v.
+    """
+    period = _period(len(centre))
+    parts = ceil_div(len(x), PERIODS * period)
+    sums = np.zeros((parts, 2 * len(centre)))
+    _sum_part(
+        parts, COST * len(x), sums.ravel(), x, other, centre, period, scratch=(3 * period, x.dtype)
+    )
+    totals: Array = sums[0] if parts == 1 else np.add.reduce(sums)
     return totals
 
 
 @kernel
-def _partial_moments(
-    part: int, _: int, parts: int, sums: Array, a: Array, b: Array, centres: Array, period: int
+def _sum_part(
+    part: int,
+    worker: int,
+    sums: Array,
+    x: Array,
+    other: Array,
+    centre: Array,
+    period: int,
+    scratches: Array,
 ) -> None:
-    at = part * 2 * period
-    clear(sums, at, 2 * period)
-    first, end = share(part, parts, (len(a) + period - 1) // period)
-    for start in range(first * period, end * period, period):
-        count = min(period, len(a) - start)
-        for i in range(0, count, lanes(a)):
+    table, channels = scratches[worker], len(centre)  # Σu, Σu·v and the centre, a period each
+    clear(table, 0, 2 * period)
+    _repeat(table, 2 * period, centre, period)
+    for start in range(part * PERIODS * period, min((part + 1) * PERIODS * period, len(x)), period):
+        count, i = min(period, len(x) - start), 0
+        while i < count:
             left = count - i
-            u = load(a, start + i, left) - load(centres, i, left)
-            v = load(b, start + i, left) - load(centres, period + i, left)
-            store(sums, at + i, left, load(sums, at + i, left) + u)
-            store(sums, at + period + i, left, load(sums, at + period + i, left) + u * v)
+            v = load(x, start + i, left) - load(table, 2 * period + i, left)
+            u = load(other, start + i, left) if len(other) else v
+            store(table, i, left, load(table, i, left) + u)
+            store(table, period + i, left, load(table, period + i, left) + u * v)
+            i += lanes(x)
+    for start in range(0, 2 * period, channels):
+        at = (2 * part + start // period) * channels
+        for c in range(channels):
+            put(sums, at + c, item(sums, at + c) + item(table, start + c))
 
 
-def _combine(
-    x: Array, mean: Array, slope: Array, offset: Array, extra: Array, scale: Array
-) -> Array:
-    """(x − mean)·slope + offset, plus extra·scale unless `extra` is empty."""
-    table, period = _periodic(x.dtype, mean, slope, offset, scale)
-    out = empty(x.shape, x.dtype)
-    tasks = task_count(ceil_div(len(x), period), 2 * COST * len(x))
-    _affine(tasks, 2 * COST * len(x), tasks, out, x, extra, table, period)
+def _combine(x: Array, other: Array, *per_channel: Array) -> Array:
+    """(x − mean)·slope + offset, plus other·scale unless `other` is empty."""
+    period, out, work = _period(len(per_channel[0])), empty(x.shape, x.dtype), 2 * COST * len(x)
+    tasks = task_count(ceil_div(len(x), period), work)
+    _affine(tasks, work, tasks, out, x, other, per_channel, period, scratch=(4 * period, x.dtype))
     return out
 
 
 @kernel
 def _affine(
-    task: int, _: int, tasks: int, out: Array, x: Array, extra: Array, table: Array, period: int
+    task: int,
+    worker: int,
+    tasks: int,
+    out: Array,
+    x: Array,
+    other: Array,
+    per_channel: tuple[Array, ...],
+    period: int,
+    scratches: Array,
 ) -> None:
+    table = scratches[worker]  # the mean, slope, offset and scale, a period each
+    for row in range(4):
+        _repeat(table, row * period, per_channel[row], period)
     first, end = share(task, tasks, (len(x) + period - 1) // period)
     for start in range(first * period, end * period, period):
-        count = min(period, len(x) - start)
-        for i in range(0, count, lanes(x)):
+        count, i = min(period, len(x) - start), 0
+        while i < count:
             left = count - i
             centred = load(x, start + i, left) - load(table, i, left)
             value = centred * load(table, period + i, left) + load(table, 2 * period + i, left)
-            if len(extra):
-                value += load(extra, start + i, left) * load(table, 3 * period + i, left)
+            if len(other):
+                value += load(other, start + i, left) * load(table, 3 * period + i, left)
             store(out, start + i, left, value)
+            i += lanes(x)

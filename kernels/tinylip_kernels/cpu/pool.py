@@ -1,5 +1,6 @@
 """Pooling, with a vector of channels at a time. Windows are clipped to the input, not padded."""
 
+from functools import lru_cache
 from math import prod
 from typing import Any
 
@@ -12,9 +13,11 @@ from .gemm import Matrix
 from .jit import inline
 from .memory import empty, flat, float_type
 from .threads import kernel, share, task_count
-from .vectors import clear, item, lanes, load, select, splat, store
+from .vectors import clear, item, keep_rolled, lanes, load, put, select, store
 
 POSITION = np.dtype(np.int32)
+NO_WINNERS = np.empty(0, POSITION)
+MAXIMUM, AVERAGE, SPREAD = range(3)
 COST = 16  # of touching an element in memory, in multiply-adds
 
 
@@ -23,50 +26,143 @@ def max_pool_forward(x: Array, pool: Window) -> tuple[Array, Array]:
     x = flat("x", x, (batch, *pool.size, channels), dtype)
     shape = (batch, *pool.out, channels)
     y, winners = empty(shape, dtype), empty(shape, POSITION)
-    frames, work = batch * pool.out[0], COST * y.size * prod(pool.kernel)
-    tasks = task_count(frames, work)
-    _maxima(tasks, work, tasks, frames, y.ravel(), winners.ravel(), x, pool, channels)
+    _sweep(MAXIMUM, x, y, winners.ravel(), pool)
     return y, winners
 
 
+def avg_pool_forward(x: Array, pool: Window) -> Array:
+    dtype, batch, channels = float_type(x), len(x), x.shape[-1]
+    y = empty((batch, *pool.out, channels), dtype)
+    _sweep(AVERAGE, flat("x", x, (batch, *pool.size, channels), dtype), y, NO_WINNERS, pool)
+    return y
+
+
+def avg_pool_backward(dy: Array, pool: Window) -> Array:
+    dtype, batch, channels = float_type(dy), len(dy), dy.shape[-1]
+    shape, dx = (batch, *pool.out, channels), empty((batch, *pool.size, channels), dtype)
+    _sweep(SPREAD, dx.ravel(), flat("dy", dy, shape, dtype).reshape(shape), NO_WINNERS, pool)
+    return dx
+
+
+def _sweep(job: int, x: Array, y: Array, winners: Array, pool: Window) -> None:
+    # Spreading adds to frames that neighbouring windows share, so its tasks take whole samples.
+    unit, work = pool.out[0] if job == SPREAD else 1, COST * y.size * prod(pool.kernel)
+    units = len(y) * pool.out[0] // unit
+    tasks = task_count(units, work)
+    arguments = (
+        job,
+        tasks,
+        units,
+        unit,
+        x,
+        y.ravel(),
+        winners,
+        _weights(pool, y.dtype),
+        pool,
+        y.shape[-1],
+    )
+    members = prod(map(min, pool.kernel, pool.size))
+    _windows(tasks, work, *arguments, scratch=(members, np.dtype(np.int64)))
+
+
+@lru_cache(maxsize=32)
+def _weights(pool: Window, dtype: np.dtype) -> Array:
+    return (1 / pool_counts(pool)).astype(dtype).ravel()
+
+
 @kernel
-def _maxima(
+def _windows(
     task: int,
-    _: int,
+    worker: int,
+    job: int,
     tasks: int,
-    frames: int,
+    units: int,
+    unit: int,
+    x: Array,
     y: Array,
     winners: Array,
-    x: Array,
+    weights: Array,
     pool: Window,
     channels: int,
+    scratches: Array,
 ) -> None:
-    _, height, width = pool.size
-    first, end = share(task, tasks, frames)
-    out = first * pool.out[1] * pool.out[2] * channels
-    for frame in range(first, end):
-        sample = frame // pool.out[0] * pool.size[0] * height * width
-        t0, t1 = _span(pool, 0, frame % pool.out[0])
+    (frames, height, width), members = pool.size, scratches[worker]
+    first, end = share(task, tasks, units)
+    n, frame = divmod(first * unit, pool.out[0])
+    output, cleared = first * unit * pool.out[1] * pool.out[2], 0
+    for _ in range((end - first) * unit):
+        (t0, t1), sample = _span(pool, 0, frame), n * frames * height * width * channels
+        if job == SPREAD:
+            cleared = _clear_ahead(x, n, pool, channels, frame, cleared)
         for line in range(pool.out[1]):
-            h0, h1 = _span(pool, 1, line)
+            (h0, h1), listed, count = _span(pool, 1, line), -1, 0
             for pixel in range(pool.out[2]):
                 w0, w1 = _span(pool, 2, pixel)
-                corner, c = (t0 * height + h0) * width + w0, 0
-                while c < channels:
-                    best = splat(x, -np.inf)
-                    winner = select(best != best, corner, corner)
-                    for t in range(t0, t1):
-                        for h in range(h0, h1):
-                            row = (t * height + h) * width
-                            for position in range(row + w0, row + w1):
-                                value = load(x, (sample + position) * channels + c, channels - c)
-                                wins = (value > best) | (value != value)  # a NaN wins
-                                best = select(wins, value, best)
-                                winner = select(wins, position, winner)
-                    store(y, out + c, channels - c, best)
-                    store(winners, out + c, channels - c, winner)
-                    c += lanes(x)
-                out += channels
+                if w1 - w0 != listed:  # only the windows at a line's ends differ in shape
+                    listed, count = w1 - w0, _list_members(members, t1 - t0, h1 - h0, w1 - w0, pool)
+                corner = (t0 * height + h0) * width + w0
+                window = x, sample + corner * channels, members, count, channels
+                if job == MAXIMUM:
+                    _maximum(window, y, winners, output * channels, corner)
+                else:
+                    weight = item(weights, output - n * len(weights))
+                    _average(window, y, output * channels, weight, job == SPREAD)
+                output += 1
+        frame += 1
+        if frame == pool.out[0]:
+            n, frame, cleared = n + 1, 0, 0
+
+
+@inline
+def _list_members(members: Array, frames: int, lines: int, pixels: int, pool: Window) -> int:
+    """List each member's position, counted from the window's corner."""
+    count = 0
+    for t in range(frames):
+        for h in range(lines):
+            for w in range(pixels):
+                put(members, count, (t * pool.size[1] + h) * pool.size[2] + w)
+                count += 1
+                keep_rolled()
+    return count
+
+
+@inline
+def _maximum(window: Any, y: Array, winners: Array, out: int, corner: int) -> None:
+    (x, at, members, count, channels), c = window, 0
+    while c < channels:
+        best = load(x, at + c, len(x) - at - c)  # reading on into the next pixel does no harm
+        winner = select(best != best, corner, corner)
+        for i in range(1, count):
+            member = item(members, i)
+            place = at + member * channels + c
+            value = load(x, place, len(x) - place)
+            wins = (value > best) | (value != value)  # a NaN wins
+            best, winner = select(wins, value, best), select(wins, corner + member, winner)
+            keep_rolled()
+        store(y, out + c, channels - c, best)
+        store(winners, out + c, channels - c, winner)
+        c += lanes(x)
+
+
+@inline
+def _average(window: Any, y: Array, out: int, weight: float, spread: bool) -> None:
+    """Gather a window of x into y, or spread y over the window."""
+    (x, at, members, count, channels), c = window, 0
+    while c < channels:
+        left = channels - c
+        if spread:
+            part = load(y, out + c, left) * weight
+            for i in range(count):
+                place = at + item(members, i) * channels + c
+                store(x, place, left, load(x, place, left) + part)
+                keep_rolled()
+        else:
+            total = load(x, at + c, left)
+            for i in range(1, count):
+                total += load(x, at + item(members, i) * channels + c, left)
+                keep_rolled()
+            store(y, out + c, left, total * weight)
+        c += lanes(x)
 
 
 @inline
@@ -125,80 +221,6 @@ def _to_winners(
                     if 0 <= winner < cleared * frame_size:
                         at = np.uint64((sample + winner) * channels + c)
                         dx[at] += item(dy, output * channels + c)
-
-
-def avg_pool_forward(x: Array, pool: Window) -> Array:
-    dtype, batch, channels = float_type(x), len(x), x.shape[-1]
-    x = flat("x", x, (batch, *pool.size, channels), dtype)
-    y = empty((batch, *pool.out, channels), dtype)
-    _run_averages(x, y.ravel(), pool, batch, channels, backward=False)
-    return y
-
-
-def avg_pool_backward(dy: Array, pool: Window) -> Array:
-    dtype, batch, channels = float_type(dy), len(dy), dy.shape[-1]
-    dy = flat("dy", dy, (batch, *pool.out, channels), dtype)
-    dx = empty((batch, *pool.size, channels), dtype)
-    _run_averages(dx.ravel(), dy, pool, batch, channels, backward=True)
-    return dx
-
-
-def _run_averages(
-    x: Array, y: Array, pool: Window, batch: int, channels: int, backward: bool
-) -> None:
-    weights = (1 / pool_counts(pool)).astype(x.dtype).ravel()
-    work = COST * y.size * prod(pool.kernel)
-    tasks = task_count(batch, work)
-    _averages(tasks, work, tasks, batch, x, y, weights, pool, channels, backward)
-
-
-@kernel
-def _averages(
-    task: int,
-    _: int,
-    tasks: int,
-    batch: int,
-    x: Array,
-    y: Array,
-    weights: Array,
-    pool: Window,
-    channels: int,
-    backward: bool,
-) -> None:
-    """Gather each window of x into y or, backward, spread y over each window of x."""
-    frames, height, width = pool.size
-    first, end = share(task, tasks, batch)
-    for n in range(first, end):
-        output = cleared = 0
-        for frame in range(pool.out[0]):
-            t0, t1 = _span(pool, 0, frame)
-            if backward:
-                cleared = _clear_ahead(x, n, pool, channels, frame, cleared)
-            for line in range(pool.out[1]):
-                h0, h1 = _span(pool, 1, line)
-                for pixel in range(pool.out[2]):
-                    w0, w1 = _span(pool, 2, pixel)
-                    out, weight, c = (
-                        (n * len(weights) + output) * channels,
-                        item(weights, output),
-                        0,
-                    )
-                    while c < channels:
-                        left = channels - c
-                        total = load(y, out + c, left) * weight if backward else splat(x, 0)
-                        for t in range(t0, t1):
-                            for h in range(h0, h1):
-                                row = ((n * frames + t) * height + h) * width
-                                for position in range(row + w0, row + w1):
-                                    at = position * channels + c
-                                    if backward:
-                                        store(x, at, left, load(x, at, left) + total)
-                                    else:
-                                        total += load(x, at, left)
-                        if not backward:
-                            store(y, out + c, left, total * weight)
-                        c += lanes(x)
-                    output += 1
 
 
 @inline

@@ -14,7 +14,7 @@ from tinylip_kernels.backends import get_num_threads
 from tinylip_kernels.geometry import GATES, STATES
 
 from .dense import matmul
-from .gemm import Indirect, Matrix, multiply, offsets, packed_weights
+from .gemm import Indirect, Matrix, multiply, offsets, packed_weights, panels
 from .memory import bias_or_zeros, ceil_div, empty, flat, float_type, lane_count, round_up
 from .norm import column_sums
 from .threads import WORTH_SHARING, kernel, share
@@ -110,7 +110,7 @@ def _forward(
 
     for time in range(steps):
         t = steps - 1 - time if reverse else time
-        multiply(qs, Matrix(bias, 0, 0), hs, weights, 0, count, hidden, width)
+        multiply(qs, Matrix(bias, 0, 0), hs, panels(weights, 0, hidden), count, hidden, width)
         for n in range(first, end):
             output, before = (n * (steps + states) + t) * hidden, (n * steps + t) * hidden
             if t >= lengths[n]:
@@ -236,7 +236,7 @@ def _backward(
                 store(d_states, state, step, direct)
         d_hs = Matrix(d_states, 0, states * padded)
         d_qs = Indirect(d_q, (first * steps + t) * width, row_table, 0, depth_table)
-        multiply(d_hs, d_hs, d_qs, weights, 0, count, width, padded)
+        multiply(d_hs, d_hs, d_qs, panels(weights, 0, width), count, width, padded)
 
     for row in range(count * states):
         copy(d_initial, (first * states + row) * hidden, d_states, row * padded, hidden)

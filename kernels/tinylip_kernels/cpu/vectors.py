@@ -81,6 +81,12 @@ def clear(emit: Emitter, array: Any, at: Any, count: Any) -> None:
     cgutils.memset(emit.builder, emit.address(array, at, count), size, 0)
 
 
+@primitive(nothing)
+def keep_rolled(emit: Emitter) -> None:
+    """Mark a loop as too short to gain from unrolling."""
+    emit.forbid_unrolling()
+
+
 # ---- Arithmetic
 
 

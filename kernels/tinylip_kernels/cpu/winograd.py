@@ -19,7 +19,7 @@ from tinylip_kernels import Array
 from tinylip_kernels.geometry import Window
 
 from .dense import matmul
-from .gemm import Indirect, Matrix, multiply, offsets, pack
+from .gemm import Indirect, Matrix, multiply, offsets, pack, panels
 from .jit import inline
 from .memory import ceil_div, empty, lane_count, round_up
 from .pool import pool_members
@@ -191,8 +191,7 @@ def _convolve(
                         products,
                         bias,
                         inputs,
-                        weights,
-                        point * channels * width,
+                        panels(weights, point * channels * width, channels),
                         band,
                         channels,
                         width,
