@@ -144,7 +144,8 @@ def test_a_pickled_weight_trains_in_a_process_whose_clock_is_younger():
     w = leaf([1.0])
     for _ in range(100):
         w.assign([3.0])
-    program = "import pickle, sys; w = pickle.load(sys.stdin.buffer); (w * w).sum().backward(); print(w.grad.item())"
+    program = "import pickle, sys; w = pickle.load(sys.stdin.buffer); (w * w).backward()"
+    program += "; print(w.grad.item())"
     assert (
         float(subprocess.check_output([sys.executable, "-c", program], input=pickle.dumps(w))) == 6
     )

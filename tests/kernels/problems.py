@@ -52,7 +52,7 @@ def conv_windows(draw, channels, filters):
 
 @st.composite
 def matmul(draw):
-    sizes = st.one_of(st.integers(0, 20), st.sampled_from([33, 64, 97, 260]))
+    sizes = st.sampled_from([97, 260, 64, 33, 200]) | st.integers(0, 20)
     rows, depth, width, fill = (
         draw(sizes),
         draw(sizes | st.just(1100)),
@@ -75,16 +75,16 @@ def conv(draw):
     batch, channels, filters, fill = draw(BATCHES), draw(WIDTHS), draw(WIDTHS), draw(fillers())
     window = draw(conv_windows(channels, filters))
 
-    def run(kernels, x, w, b, dy, clean_x, clean_dy):
+    def run(kernels, x, w, b, back_b, dy, clean_x, clean_dy):
         # Whether padding times NaN is NaN is left open, so NaN is kept out of such products.
         y = kernels.conv_forward(x, w, b, window)
         dw = kernels.conv_weight_grad(clean_x, clean_dy, window)
-        return y, kernels.conv_input_grad(dy, w, window), dw
+        return y, kernels.conv_input_grad(dy, w, window, back_b), dw
 
     x, dy = fill(batch, *window.size, channels), fill(batch, *window.out, filters)
     w = fill(*window.kernel, channels, filters, finite=True)
-    b = fill(filters) if draw(st.booleans()) else None
-    return run, (x, w, b, dy, np.nan_to_num(x), np.nan_to_num(dy))
+    biases = (fill(filters), fill(channels)) if draw(st.booleans()) else (None, None)
+    return run, (x, w, *biases, dy, np.nan_to_num(x), np.nan_to_num(dy))
 
 
 @st.composite

@@ -31,15 +31,19 @@ def convolve(window: Window, x: Tensor, w: Tensor, *bias: Tensor) -> Tensor:
     return record("conv", y, (x, w, *bias), backward)
 
 
-def input_grad(window: Window, dy: Tensor, w: Tensor) -> Tensor:
+def input_grad(window: Window, dy: Tensor, w: Tensor, *bias: Tensor) -> Tensor:
     """Each output spreads dy·wᵀ over the patch that it read: the transposed convolution."""
 
     def backward(x: Tensor, _: Tensor, needs: Needs) -> Grads:
-        d_dy = convolve(window, x, w) if needs[0] else None
-        return d_dy, weight_grad(window, x, dy) if needs[1] else None
+        return (
+            convolve(window, x, w) if needs[0] else None,
+            weight_grad(window, x, dy) if needs[1] else None,
+            bias_grad(x) if bias and needs[2] else None,
+        )
 
-    dx = kernels_for(w.data).conv_input_grad(dy.data, w.data, window)
-    return record("conv transpose", dx, (dy, w), backward)
+    b = bias[0].data if bias else None
+    dx = kernels_for(w.data).conv_input_grad(dy.data, w.data, window, b)
+    return record("conv transpose", dx, (dy, w, *bias), backward)
 
 
 def weight_grad(window: Window, x: Tensor, dy: Tensor) -> Tensor:
@@ -74,14 +78,7 @@ def conv_transpose(dims: int, x: Operand, w: Operand, b: Operand | None, *how: P
     x, w, bias = with_bias(x, w, b)
     window = transposed_window(dims, x.shape, w.shape, *map(hashable, how))
     check_bias(bias, w.shape[-2])
-    y = unfolded(input_grad(window, folded_input(x), folded_weights(w)), dims)
-    if not bias:
-        return y
-
-    def backward(grad: Tensor, _: Tensor, needs: Needs) -> Grads:
-        return grad, bias_grad(grad) if needs[1] else None
-
-    return record("add bias", y.data + bias[0].data, (y, *bias), backward)
+    return unfolded(input_grad(window, folded_input(x), folded_weights(w), *bias), dims)
 
 
 def conv1d(

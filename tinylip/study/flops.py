@@ -25,7 +25,7 @@ def _winners(winners: Array, window: Window, channels: int) -> int:
 FLOPS: dict[str, Callable[..., int]] = {
     "matmul": lambda a, b, *_: 2 * a.size * b.shape[1],
     "conv_forward": lambda x, w, b, window: _convolution(len(x), w.size, window),
-    "conv_input_grad": lambda dy, w, window: _convolution(len(dy), w.size, window),
+    "conv_input_grad": lambda dy, w, window, _=None: _convolution(len(dy), w.size, window),
     "conv_weight_grad": lambda x, dy, window: 2 * dy.size * prod(window.kernel) * x.shape[-1],
     "conv_pool_forward": lambda x, w, b, window, pool, *_: (
         _convolution(len(x), w.size, pool) * prod(pool.kernel)

@@ -15,7 +15,7 @@ from tinylip_kernels.geometry import Window
 from . import winograd
 from .gemm import Indirect, Matrix, multiply, offsets, pack, packed_weights, panels
 from .memory import bias_or_zeros, empty, flat, float_type, lane_count, round_up
-from .slabs import Slabs, add_run, clear_samples, layout, part_count, sample_groups, transfer
+from .slabs import Slabs, add_run, layout, open_samples, part_count, sample_groups, transfer
 from .threads import kernel, share, task_count
 from .vectors import clear
 
@@ -26,8 +26,7 @@ def conv_forward(x: Array, w: Array, b: Array | None, window: Window) -> Array:
     dtype, batch, (channels, filters) = float_type(x), len(x), w.shape[-2:]
     if 4 * filters <= min(channels, 2 * lane_count(dtype)) and max(window.stride) == 1:
         # So few filters would leave most lanes empty. The other route has the taps in its lanes.
-        y = _spread_patches(x, _mirrored(w), _reversed(window))
-        return y if b is None else y + bias_or_zeros(b, filters, dtype)
+        return _spread_patches(x, _mirrored(w), _reversed(window), b)
     x = flat("x", x, (batch, *window.size, channels), dtype)
     weights = weight_matrix(w, window, dtype)
     y, b = empty((batch, *window.out, filters), dtype), bias_or_zeros(b, filters, dtype)
@@ -123,14 +122,14 @@ def _weight_grad(
             multiply(dw, dw, transposed, panels(slab, packed_at, band), len(depths), band, filters)
 
 
-def conv_input_grad(dy: Array, w: Array, window: Window) -> Array:
+def conv_input_grad(dy: Array, w: Array, window: Window, b: Array | None = None) -> Array:
     channels, filters = w.shape[-2:]
     if max(window.stride) == 1 and 4 * channels > min(filters, 2 * lane_count(float_type(dy))):
-        return conv_forward(dy, _mirrored(w), None, _reversed(window))
-    return _spread_patches(dy, w, window)
+        return conv_forward(dy, _mirrored(w), b, _reversed(window))
+    return _spread_patches(dy, w, window, b)
 
 
-def _spread_patches(dy: Array, w: Array, window: Window) -> Array:
+def _spread_patches(dy: Array, w: Array, window: Window, b: Array | None) -> Array:
     dtype, batch, (channels, filters) = float_type(dy), len(dy), w.shape[-2:]
     dy = flat("dy", dy, (batch, *window.out, filters), dtype)
     weights = weight_matrix(w, window, dtype)
@@ -141,7 +140,8 @@ def _spread_patches(dy: Array, w: Array, window: Window) -> Array:
     work = dy.size * depth
     tasks = sample_groups(plan.slabs)
     tables = offsets(band, filters), offsets(filters, 1)
-    arguments = dx.ravel(), dy, packed_weights(weights.T), np.zeros(depth, dtype), *tables
+    line = np.tile(bias_or_zeros(b, channels, dtype), window.size[2])  # what dx starts from
+    arguments = dx.ravel(), line, dy, packed_weights(weights.T), np.zeros(depth, dtype), *tables
     shape = plan.slabs, plan.rows, plan.runs, plan.run_length, slab_size
     _input_grad(tasks, work, tasks, *arguments, *shape, scratch=(slab_size + band * depth, dtype))
     return dx
@@ -153,6 +153,7 @@ def _input_grad(
     worker: int,
     tasks: int,
     dx: Array,
+    line: Array,
     dy: Array,
     weights: Array,
     zeros: Array,
@@ -168,7 +169,6 @@ def _input_grad(
     slab, filters, depth = scratches[worker], len(dy_depths), len(zeros)
     patches = Matrix(slab, patches_at, depth)
     first, end = share(task, tasks, slabs.pieces // slabs.per_sample)
-    clear_samples(dx, slabs, first, end)
     for piece in range(first * slabs.per_sample, end * slabs.per_sample, slabs.per_slab):
         count = min(slabs.per_slab, end * slabs.per_sample - piece)
         clear(slab, 0, count * slabs.piece_size)
@@ -191,6 +191,7 @@ def _input_grad(
                 for run in range(len(runs)):
                     source = patches_at + r * depth + run * run_length
                     add_run(slab, rows[row + r] + runs[run], slab, source, run_length)
+        open_samples(dx, line, slabs, piece, count)
         transfer(slab, dx, slabs, piece, count, False)
 
 

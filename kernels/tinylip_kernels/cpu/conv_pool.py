@@ -95,7 +95,7 @@ def _forward(
 def conv_pool_input_grad(
     dy: Array, winners: Array, w: Array, window: Window, pool: Window
 ) -> Array:
-    dtype, shape = float_type(dy), (len(dy), *w.shape[-2:])
+    dtype, shape = float_type(dy), (len(dy), w.shape[-2], w.shape[-1])
     gradients = _gradients(dy, winners, window, pool, shape, dtype)
     return sparse.input_grad(*gradients, weight_matrix(w, window, dtype), window, pool, shape)
 

@@ -16,11 +16,11 @@ from .vectors import copy, lane_sum, lanes, load, put, splat
 
 __all__ = ["column_sums", "matmul"]
 
-MOST_ROWS, MOST_DEPTH, MOST_COLUMNS = 768, 256, 192  # of a task's block of B, in the L2 cache
+MOST_ROWS, MOST_DEPTH, MOST_COLUMNS = 768, 256, 384  # of a task
 FEW_ROWS = 8
 TINY = 1 << 16  # multiply-adds. Up to here the call is all the cost, and NumPy's is cheaper.
-BAND = 96  # rows of A that pass over that block together
-BAND_PITCH = 112  # a transposed band's pitch: an odd number of cache lines avoids collisions
+BAND = 192  # rows of A that pass over a block of B together
+BAND_PITCH = 208  # a transposed band's pitch: an odd number of cache lines avoids collisions
 
 
 class Blocks(NamedTuple):
@@ -138,7 +138,7 @@ def _matmul(
 
 
 def _dot_products(a: Array, rows_of_b: Array) -> Array:
-    """A few rows times a transposed matrix. The depth is contiguous in both, so it fills the lanes."""
+    """Few rows times a transposed matrix: the depth is contiguous in both, and fills the lanes."""
     out = np.empty((len(a), len(rows_of_b)), a.dtype)
     work = 4 * len(a) * rows_of_b.size
     tasks = task_count(len(rows_of_b), work)

@@ -104,9 +104,10 @@ def _windows(
                 window = x, sample + corner * channels, members, count, channels
                 if job == MAXIMUM:
                     _maximum(window, y, winners, output * channels, corner)
+                elif job == AVERAGE:
+                    _average(window, y, output * channels, item(weights, output - n * len(weights)))
                 else:
-                    weight = item(weights, output - n * len(weights))
-                    _average(window, y, output * channels, weight, job == SPREAD)
+                    _spread(window, y, output * channels, item(weights, output - n * len(weights)))
                 output += 1
         frame += 1
         if frame == pool.out[0]:
@@ -145,24 +146,29 @@ def _maximum(window: Any, y: Array, winners: Array, out: int, corner: int) -> No
 
 
 @inline
-def _average(window: Any, y: Array, out: int, weight: float, spread: bool) -> None:
-    """Gather a window of x into y, or spread y over the window."""
+def _average(window: Any, y: Array, out: int, weight: float) -> None:
     (x, at, members, count, channels), c = window, 0
     while c < channels:
-        left = channels - c
-        if spread:
-            part = load(y, out + c, left) * weight
-            for i in range(count):
-                place = at + item(members, i) * channels + c
-                store(x, place, left, load(x, place, left) + part)
-                keep_rolled()
-        else:
-            total = load(x, at + c, left)
-            for i in range(1, count):
-                total += load(x, at + item(members, i) * channels + c, left)
-                keep_rolled()
-            store(y, out + c, left, total * weight)
+        total = load(x, at + c, channels - c)
+        for i in range(1, count):
+            total += load(x, at + item(members, i) * channels + c, channels - c)
+            keep_rolled()
+        store(y, out + c, channels - c, total * weight)
         c += lanes(x)
+
+
+@inline
+def _spread(window: Any, y: Array, out: int, weight: float) -> None:
+    x, at, members, count, channels = window
+    for i in range(count):
+        place, c, step = at + item(members, i) * channels, 0, lanes(x)
+        while c + step <= channels:
+            store(x, place + c, step, load(x, place + c, step) + load(y, out + c, step) * weight)
+            c += step
+            keep_rolled()
+        for rest in range(c, channels):  # a masked store is slow to read back
+            put(x, place + rest, item(x, place + rest) + item(y, out + rest) * weight)
+            keep_rolled()
 
 
 @inline

@@ -18,8 +18,9 @@ import numpy as np
 from tinylip_kernels import Array
 from tinylip_kernels.geometry import Window
 
+from .jit import inline
 from .memory import ceil_div, empty, lane_count, round_up
-from .slabs import Layout, Slabs, clear_samples, layout, part_count, sample_groups, transfer
+from .slabs import Layout, Slabs, layout, open_samples, part_count, sample_groups, transfer
 from .threads import kernel, share
 from .tiles import add_each, add_outer, load_narrow, look_up, spaced, store_each
 from .vectors import clear, item, lane_sum, lanes, load, put, splat
@@ -104,7 +105,7 @@ def _weight_grad(
                 listed, total = f * block, item(db, part * filters + f)
                 for window in range(start, min(start + block, count * piece_windows)):
                     at = (piece * piece_windows + window) * filters + f
-                    winner = np.int64(item(winners, at))
+                    winner = int(item(winners, at))
                     put(slab, values_at + listed, item(dy, at))
                     put(corners, listed, item(rows, window * members + min(winner, members - 1)))
                     listed += int(winner < members)
@@ -145,7 +146,7 @@ def input_grad(
     span = len(GROUP) * ceil_div(groups, ceil_div(weights.nbytes, RESIDENT))
     block, slab_size = max(256 // members, 1), round_up(plan.size, 16)
     dx, tasks = empty((batch, *window.size, channels), dtype), sample_groups(plan.slabs)
-    arrays = dx.ravel(), weights.ravel(), dy, winners
+    arrays = dx.ravel(), np.zeros(window.size[2] * channels, dtype), weights.ravel(), dy, winners
     settings = filters, members, block, span, *plan[:2], chunks, (0,) * width, slab_size
     scratch = slab_size + 16 + 2 * block * (members + 1) * (filters + 1), dtype
     _input_grad(
@@ -160,6 +161,7 @@ def _input_grad(
     worker: int,
     tasks: int,
     dx: Array,
+    line: Array,
     weights: Array,
     dy: Array,
     winners: Array,
@@ -175,49 +177,73 @@ def _input_grad(
     scratches: Array,
 ) -> None:
     slab, piece_windows = scratches[worker], slabs.piece_rows // members
-    counts = slab[zeros_at + 16 :].view(
-        np.int64
-    )  # a window has a list per member, and one for the dead
-    lists = counts[block * (members + 1) :]
-    held, group_size = spaced(GROUP, 0, len(GROUP), len(vector)), len(GROUP) * len(vector)
+    buckets = members + 1  # a window has a list for each member, and one for the dead
+    counts = slab[zeros_at + 16 :].view(np.int64)
+    lists = counts[block * buckets :]
     clear(slab, zeros_at, 16)
     first, end = share(task, tasks, slabs.pieces // slabs.per_sample)
-    clear_samples(dx, slabs, first, end)
     for piece in range(first * slabs.per_sample, end * slabs.per_sample, slabs.per_slab):
         count = min(slabs.per_slab, end * slabs.per_sample - piece)
         clear(slab, 0, count * slabs.piece_size)
         for start in range(0, count * piece_windows, block):
-            windows, first_at = (
-                min(block, count * piece_windows - start),
-                (piece * piece_windows + start) * filters,
-            )
-            clear(counts, 0, windows * (members + 1))
-            for f in range(filters):
+            windows = min(block, count * piece_windows - start)
+            at = (piece * piece_windows + start) * filters
+            _list_filters(lists, counts, winners, at, windows, filters, members)
+            for low in range(0, len(chunks), span):
+                groups = chunks, low, min(low + span, len(chunks)), vector, zeros_at
                 for window in range(windows):
-                    winner = np.int64(item(winners, first_at + window * filters + f))
-                    bucket = window * (members + 1) + min(winner, members)
-                    put(lists, bucket * filters + item(counts, bucket), f)
-                    put(counts, bucket, item(counts, bucket) + 1)
-            for first_chunk in range(0, len(chunks), span):
-                for window in range(windows):
-                    gradients = (first_at + window * filters,)
                     for member in range(members):
-                        bucket, corner = (
-                            window * (members + 1) + member,
-                            item(rows, (start + window) * members + member),
-                        )
-                        if item(counts, bucket) == 0:
-                            continue
-                        for chunk in range(
-                            first_chunk, min(first_chunk + span, len(chunks)), len(GROUP)
-                        ):
-                            tile, at = (
-                                load_narrow(slab, zeros_at, GROUP, vector),
-                                chunk * filters * len(vector),
+                        bucket = window * buckets + member
+                        if item(counts, bucket):
+                            corner = item(rows, (start + window) * members + member)
+                            listed = lists, bucket * filters, item(counts, bucket)
+                            _add_patch(
+                                slab,
+                                corner,
+                                groups,
+                                listed,
+                                weights,
+                                filters,
+                                dy,
+                                at + window * filters,
                             )
-                            for i in range(item(counts, bucket)):
-                                f = item(lists, bucket * filters + i)
-                                w = load_narrow(weights, at + f * group_size, held, vector)
-                                tile = add_outer(tile, dy, f, gradients, w)
-                            add_each(slab, corner, chunks, chunk, tile)
+        open_samples(dx, line, slabs, piece, count)
         transfer(slab, dx, slabs, piece, count, False)
+
+
+@inline
+def _list_filters(
+    lists: Array, counts: Array, winners: Array, at: int, windows: int, filters: int, members: int
+) -> None:
+    """Sort each window's filters by the member that won."""
+    clear(counts, 0, windows * (members + 1))
+    for f in range(filters):
+        for window in range(windows):
+            winner = int(item(winners, at + window * filters + f))
+            bucket = window * (members + 1) + min(winner, members)
+            place = item(counts, bucket)
+            put(counts, bucket, place + 1)
+            put(lists, bucket * filters + place, f)
+
+
+@inline
+def _add_patch(
+    slab: Array,
+    corner: int,
+    groups: Any,
+    listed: Any,
+    weights: Array,
+    filters: int,
+    dy: Array,
+    at: int,
+) -> None:
+    """patch += Σ dy[f]·W[:, f] over the listed filters, for some groups of the patch."""
+    (chunks, low, high, vector, zeros_at), (lists, first, count) = groups, listed
+    held = spaced(GROUP, 0, len(GROUP), len(vector))
+    for chunk in range(low, high, len(GROUP)):
+        tile = load_narrow(slab, zeros_at, GROUP, vector)
+        for i in range(first, first + count):
+            f = item(lists, i)
+            w = load_narrow(weights, (chunk * filters + f * len(GROUP)) * len(vector), held, vector)
+            tile = add_outer(tile, dy, f, (at,), w)
+        add_each(slab, corner, chunks, chunk, tile)

@@ -62,11 +62,12 @@ def store_each(emit: Emitter, array: Any, at: Any, offsets: Any, vectors: Any) -
 @primitive(nothing)
 def add_each(emit: Emitter, array: Any, at: Any, table: Any, first: Any, vectors: Any) -> None:
     """array[at + table[first + i]] += vectors[i], one after the other."""
-    for i, vector in enumerate(vectors):
-        place = at, emit.builder.load(emit.address(table, (first, INDEX(i)), INDEX(1)))
-        emit.store(
-            array, place, emit.builder.fadd(emit.load(array, place, vector.type.count), vector)
-        )
+    entries = (emit.address(table, (first, INDEX(i)), INDEX(1)) for i in range(len(vectors)))
+    for offset, vector in zip(
+        [emit.builder.load(entry) for entry in entries], vectors, strict=True
+    ):
+        old = emit.load(array, (at, offset), vector.type.count)
+        emit.store(array, (at, offset), emit.builder.fadd(old, vector))
 
 
 @primitive(lambda tile, *_: tile)

@@ -1,6 +1,6 @@
 """3×3 and 3×3×3 convolutions with fewer multiplications: Winograd's F(2, 3) along each axis.
 
-Two neighbouring outputs of the kernel (g₀, g₁, g₂) on the inputs d₀ … d₃ take four products, not six:
+Two adjacent outputs of the kernel (g₀, g₁, g₂) on the inputs d₀ … d₃ take four products, not six:
 
     m₀ = (d₀ − d₂)·g₀                 m₁ = (d₁ + d₂)·(g₀ + g₁ + g₂)/2         y₀ = m₀ + m₁ + m₂
     m₃ = (d₁ − d₃)·g₂                 m₂ = (d₂ − d₁)·(g₀ − g₁ + g₂)/2         y₁ = m₁ − m₂ − m₃

@@ -24,7 +24,7 @@ def conv_forward(x: Array, w: Array, b: Array | None, window: Window) -> Array:
     return y
 
 
-def conv_input_grad(dy: Array, w: Array, window: Window) -> Array:
+def conv_input_grad(dy: Array, w: Array, window: Window, b: Array | None = None) -> Array:
     """A convolution of dy that walks the taps backwards, with channels and filters swapped.
 
     With a stride s, only one tap in s can reach a given input position, and which ones do
@@ -35,9 +35,11 @@ def conv_input_grad(dy: Array, w: Array, window: Window) -> Array:
     expect("the weights", w, (*window.kernel, channels, filters), dy.dtype)
     swapped = w.transpose(0, 1, 2, 4, 3)
     dx = None if max(window.stride) == 1 else zeros((len(dy), *window.size, channels), dy.dtype)
+    if dx is not None and b is not None:
+        dx[...] = b  # for the positions that no tap reaches
     for phase in product(*map(_phases, *window)):
         inputs, taps, *fields = zip(*phase, strict=True)
-        part = conv_forward(dy, swapped[taps], None, Window(*fields))
+        part = conv_forward(dy, swapped[taps], b, Window(*fields))
         if dx is None:
             return part  # the only phase
         dx[:, *inputs] = part

@@ -22,11 +22,12 @@ def conv_forward(x: Array, w: Array, b: Array | None, window: Window) -> Array:
     return y if b is None else y + b
 
 
-def conv_input_grad(dy: Array, w: Array, window: Window) -> Array:
+def conv_input_grad(dy: Array, w: Array, window: Window, b: Array | None = None) -> Array:
+    """With a bias `b` (C,), this is the whole of a transposed convolution."""
     dx = padded_zeros(dy, window, channels=w.shape[-2])
     for tap, seen in taps(window):
         dx[seen] += dy @ w[tap].T
-    return unpad(dx, window)
+    return unpad(dx if b is None else dx + b, window)
 
 
 def conv_weight_grad(x: Array, dy: Array, window: Window) -> Array:

@@ -111,11 +111,11 @@ def _convolution(graph: Graph, y: Value, x: Value, w: Value, *bias: Value) -> st
     return graph.add("Transpose", out, perm=CHANNELS_LAST)
 
 
-def _conv_transpose(graph: Graph, y: Value, x: Value, w: Value) -> str:
+def _conv_transpose(graph: Graph, y: Value, x: Value, w: Value, *bias: Value) -> str:
     window, first = y.setting("window"), graph.add("Transpose", x, perm=CHANNELS_FIRST)
     unreached = np.maximum(np.add(window.size, window.padding) - window.reach, 0).tolist()
     how = _sliding(window) | {"dilations": window.dilation, "output_padding": unreached}
-    out = graph.add("ConvTranspose", first, graph.fixed(w).transpose(WEIGHT_AXES), **how)
+    out = graph.add("ConvTranspose", first, graph.fixed(w).transpose(WEIGHT_AXES), *bias, **how)
     return graph.add("Transpose", out, perm=CHANNELS_LAST)
 
 
@@ -183,7 +183,6 @@ def element_type(dtype: Any) -> int:
 RULES: dict[str | None, Rule] = {
     **{op.lower(): _same_as(op) for op in ("Abs", "Add", "Exp", "Log", "MatMul", "Relu")},
     **{op.lower(): _same_as(op) for op in ("Sigmoid", "Softplus", "Sqrt", "Tanh")},
-    "add bias": _same_as("Add"),
     "subtract": _same_as("Sub"),
     "negate": _same_as("Neg"),
     "multiply": _same_as("Mul"),
