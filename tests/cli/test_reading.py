@@ -65,6 +65,8 @@ def test_still_frames_around_the_word_are_left_out(word_run, word_data, tmp_path
             cv2.imwrite(str(tmp_path / name / f"{number}.png"), frame)
     bare, padded = (predict(word_run, tmp_path / name) for name in ("bare", "padded"))
     assert padded.label == bare.label and padded.seconds[0] > 1.7 and not padded.notes
+    picked = predict(word_run, tmp_path / "padded", start=2, end=2 + len(clip) / 25)
+    assert np.array_equal(picked.mouth.clip, clip) and picked.label == bare.label
     assert "reads single words" in predict(word_run, tmp_path / "padded", start=0).notes[0]
 
 

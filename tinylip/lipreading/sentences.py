@@ -102,9 +102,9 @@ class Sentences(Task):
         top: int,
         **options: Any,
     ) -> Prediction:
-        decoder, mouth = Decoder(run.labels, **options), find_mouth(video, run.preprocessing)
+        decoder = Decoder(run.labels, **options)
+        mouth = find_mouth(video, run.preprocessing, *span or ())
         try:
-            mouth = mouth.between(*span) if span else mouth
             if not (ranking := decoder(run, mouth.clip)):
                 frames = count(len(mouth.clip), "frame")
                 raise InputError(f"{frames} are too few to spell any sentence that is allowed")

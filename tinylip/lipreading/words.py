@@ -76,14 +76,8 @@ class Words(Task):
         **options: Any,
     ) -> Prediction:
         _refuse(options)
-        if span:
-            mouth = find_mouth(video, run.preprocessing)
-            try:
-                mouth = mouth.between(*span)
-            except InputError as error:
-                raise InputError(f"{video}: {error}") from None
-        else:
-            mouth = find_word(video, run.preprocessing)
+        settings = run.preprocessing
+        mouth = find_mouth(video, settings, *span) if span else find_word(video, settings)
         (logits,) = run.logits([mouth.clip]).astype(np.float64)
         chances = np.exp(metrics.log_probabilities(logits, run.temperature))
         best = np.argsort(-chances, kind="stable")[:top]

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from tinylip.lipreading.video.track import Patch
 
 LONGEST_GAP_SECONDS = 0.6  # without the face, that is still bridged
+CONTEXT_SECONDS = 2.0  # followed on either side of a part of a video, to steady its crop
 ROUNDING = 1e-3  # of a frame: times this close count as equal
 
 
@@ -84,13 +85,19 @@ def _frame_at(time: float, fps: float) -> int:
     return math.ceil(time * fps - 0.5 - ROUNDING)
 
 
-def find_mouth(video: str | os.PathLike[str], settings: Preprocessing | None = None) -> Mouth:
-    """Follow the mouth through a video file, or a folder of frames.
+def find_mouth(
+    video: str | os.PathLike[str],
+    settings: Preprocessing | None = None,
+    start: float = 0.0,
+    end: float = math.inf,
+) -> Mouth:
+    """Follow the mouth through a video file or a folder of frames, from `start` to `end` seconds.
 
     Raises InputError, with the cause, if the file is broken or does not show a face.
     """
+    around = max(start - CONTEXT_SECONDS, 0.0), end + CONTEXT_SECONDS
     try:
-        return read_mouth(Path(video), settings or Preprocessing()).between()
+        return read_mouth(Path(video), settings or Preprocessing(), *around).between(start, end)
     except InputError as error:
         raise InputError(f"{video}: {error}") from None
     except OSError as error:
