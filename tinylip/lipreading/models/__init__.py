@@ -13,6 +13,8 @@ MODELS = {
     "lipnet": ("lipnet", "spells whole sentences, with CTC (after Assael et al., 2016)"),
     "cnn3d": ("heimbach", "three 3D convolutions (Heimbach, 2018)"),
     "lstm": ("heimbach", "two LSTM layers on raw pixels (Heimbach, 2018)"),
+    "cae-lstm": ("parekh", "an LSTM on an autoencoder's features (Parekh et al., 2018)"),
+    "cnn-lstm": ("parekh", "an LSTM on a lip detector's features: their baseline"),
     "cnn3d-small": ("heimbach", "two 3D convolutions on 15 frames of 15x15"),
     "lstm-small": ("heimbach", "two LSTM layers on 15 frames of 15x15"),
     "cnn3d-toy": ("heimbach", "one filter on 2 frames of 2x2"),
