@@ -22,6 +22,7 @@ from tinylip_kernels import Array
 if TYPE_CHECKING:
     from tinylip.lipreading.runs import Run
 
+MOST_DRAWN = 2000  # words in a confusion matrix, whose memory grows as their square
 CALIBRATION_CLIPS, PAUSE_CLIPS = 5000, 200  # are plenty to estimate one number each
 
 
@@ -192,6 +193,8 @@ class WordEvaluation(Evaluation):
         return tables
 
     def pictures(self) -> dict[str, bytes]:
+        if len(self.labels) > MOST_DRAWN:
+            return {}
         title = f"{self.accuracy:.1%} of {count(self.clips, 'clip')}"
         return {"confusion.png": plots.confusion(self.confusion, self.labels, title)}
 
