@@ -140,7 +140,7 @@ def _step(output: Tensor, node: Node, grad: Tensor, needs: Needs) -> Grads:
     # Not strict: a rule may end with the gradient of an optional input that was left out.
     shares = zip(node.inputs, needs, node.backward(grad, output, needs), strict=False)
     input_grads = [
-        _unbroadcast(share, x.shape) if need and share is not None else None
+        _unbroadcast(share, x.data.shape) if need and share is not None else None
         for x, need, share in shares
     ]
     for observer in watching:
@@ -150,7 +150,7 @@ def _step(output: Tensor, node: Node, grad: Tensor, needs: Needs) -> Grads:
 
 def _unbroadcast(grad: Tensor, shape: tuple[int, ...]) -> Tensor:
     """Broadcasting copies a value to many places, so its gradient is the sum over those places."""
-    if grad.shape == shape:
+    if grad.data.shape == shape:
         return grad
     aligned = (1,) * (grad.ndim - len(shape)) + shape
     return grad.sum(tuple(axis for axis, size in enumerate(aligned) if size == 1)).reshape(shape)

@@ -16,6 +16,7 @@ DEVICES = ("cpu", "cuda")
 HOST_BACKENDS = ("cpu", "reference")
 
 _host_backend = ContextVar("host_backend", default="cpu")
+_threads: int | None = None
 
 
 @cache
@@ -79,7 +80,7 @@ def to_device(array: Array, device: str) -> Array:
 
 def get_num_threads() -> int:
     """How many threads the CPU kernels use."""
-    return _threads
+    return _threads or _default_threads()
 
 
 def set_num_threads(count: int) -> None:
@@ -93,11 +94,11 @@ def set_num_threads(count: int) -> None:
     threadpool_limits(_threads, user_api="blas")
 
 
+@cache
 def _default_threads() -> int:
     for name in "NUMBA_NUM_THREADS", "OMP_NUM_THREADS":
         if (setting := os.environ.get(name, "")).isdecimal() and int(setting) > 0:
             return int(setting)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    from loky import cpu_count  # unlike os.cpu_count, it knows of a container's quota
 
-
-_threads = _default_threads()
+    return int(cpu_count())

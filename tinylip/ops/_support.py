@@ -14,7 +14,7 @@ from tinylip_kernels.geometry import Shape, expect, expect_range
 
 def integers(name: str, values: Operand, shape: Shape, low: int, high: int, like: Tensor) -> Array:
     """Labels or lengths as int64 on the device of `like`, checked to lie in low..high."""
-    array = Tensor(values).data
+    array = values.copy() if type(values) is np.ndarray else Tensor(values).data
     if array.size and array.dtype.kind not in "iu":
         raise TypeError(f"{name} must be integers, not {array.dtype}")
     array = array.astype(np.int64, copy=False)

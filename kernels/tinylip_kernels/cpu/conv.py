@@ -64,15 +64,8 @@ def _forward(
             band = min(BAND, count * slabs.piece_rows - row)
             out = Matrix(y, (piece * slabs.piece_rows + row) * filters, filters)
             patches = Indirect(slab, 0, rows, row, depths)
-            multiply(
-                out,
-                Matrix(bias, 0, 0),
-                patches,
-                panels(weights, 0, len(depths)),
-                band,
-                len(depths),
-                filters,
-            )
+            w = panels(weights, 0, len(depths), filters)
+            multiply(out, Matrix(bias, 0, 0), patches, w, band)
 
 
 def conv_weight_grad(x: Array, dy: Array, window: Window) -> Array:
@@ -119,7 +112,7 @@ def _weight_grad(
             gradients = Matrix(dy, (piece * slabs.piece_rows + row) * filters, filters)
             pack(slab, packed_at, gradients, 1, band, filters)
             transposed = Indirect(slab, 0, depths, 0, rows[row:])  # swapping the tables gives Pᵀ
-            multiply(dw, dw, transposed, panels(slab, packed_at, band), len(depths), band, filters)
+            multiply(dw, dw, transposed, panels(slab, packed_at, band, filters), len(depths))
 
 
 def conv_input_grad(dy: Array, w: Array, window: Window, b: Array | None = None) -> Array:
@@ -178,15 +171,8 @@ def _input_grad(
                 dy, (piece * slabs.piece_rows + row) * filters, dy_rows, 0, dy_depths
             )
             width = len(runs) * run_length
-            multiply(
-                patches,
-                Matrix(zeros, 0, 0),
-                gradients,
-                panels(weights, 0, filters),
-                band,
-                filters,
-                width,
-            )
+            w = panels(weights, 0, filters, width)
+            multiply(patches, Matrix(zeros, 0, 0), gradients, w, band)
             for r in range(band):
                 for run in range(len(runs)):
                     source = patches_at + r * depth + run * run_length

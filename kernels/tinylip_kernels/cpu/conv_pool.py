@@ -77,15 +77,8 @@ def _forward(
         for start in range(0, count * piece_windows, windows):
             band = min(windows, count * piece_windows - start)
             patches = Indirect(slab, 0, rows, start * members, depths)
-            multiply(
-                convolved,
-                Matrix(bias, 0, 0),
-                patches,
-                panels(weights, 0, len(depths)),
-                band * members,
-                len(depths),
-                width,
-            )
+            w = panels(weights, 0, len(depths), width)
+            multiply(convolved, Matrix(bias, 0, 0), patches, w, band * members)
             for window in range(band):
                 source = Matrix(slab, convolved_at + window * members * width, width)
                 out = (piece * piece_windows + start + window) * filters
@@ -105,19 +98,15 @@ def conv_pool_weight_grad(
 ) -> tuple[Array, Array]:
     dtype, shape = float_type(x), (len(x), x.shape[-1], dy.shape[-1])
     (batch, channels, filters), step = shape, lane_count(dtype)
-    arrays = (
-        flat("x", x, (batch, *window.size, channels), dtype),
-        *_gradients(dy, winners, window, pool, shape, dtype),
-    )
+    x = flat("x", x, (batch, *window.size, channels), dtype)
+    gradients = _gradients(dy, winners, window, pool, shape, dtype)
     # Cycles per window. A tiny patch fills few lanes, and is not worth listing the winners for.
     _, chunks, _ = sparse.chunked(window, pool, batch, channels, channels, step)
-    dense_cost = (
-        prod(pool.kernel) * (0.6 * prod(window.kernel) * channels + 2) * ceil_div(filters, step)
-    )
-    route = (
-        _dense_weight_grad if dense_cost < filters * (5 + 0.7 * len(chunks)) else sparse.weight_grad
-    )
-    dw, db = route(*arrays, window, pool, shape)
+    products = prod(pool.kernel) * ceil_div(filters, step)
+    dense_cost = products * (2 + 0.6 * prod(window.kernel) * channels)
+    sparse_cost = filters * (5 + 0.7 * len(chunks))
+    route = _dense_weight_grad if dense_cost < sparse_cost else sparse.weight_grad
+    dw, db = route(x, *gradients, window, pool, shape)
     return dw.reshape(*window.kernel, channels, filters), db
 
 
@@ -169,25 +158,16 @@ def _weight_grad(
                 db = splat(dy, 0)
                 for window in range(start, start + band):
                     at = (piece * piece_windows + window) * filters + f
-                    gradient, winner = (
-                        load(dy, at, filters - f),
-                        load_bytes(winners, at, filters - f, dy),
-                    )
+                    gradient = load(dy, at, filters - f)
+                    winner = load_bytes(winners, at, filters - f, dy)
                     db += select(winner < members, gradient, 0)
                     for _ in range(members):
                         store(slab, packed, step, select(winner != 0, 0, gradient))
                         winner, packed = winner - 1, packed + step
                 store(sums, db_at + f, filters - f, load(sums, db_at + f, filters - f) + db)
             transposed = Indirect(slab, 0, depths, 0, rows[start * members :])
-            multiply(
-                dw,
-                dw,
-                transposed,
-                panels(slab, packed_at, band * members),
-                len(depths),
-                band * members,
-                filters,
-            )
+            packed_dy = panels(slab, packed_at, band * members, filters)
+            multiply(dw, dw, transposed, packed_dy, len(depths))
 
 
 def _gradients(

@@ -43,24 +43,17 @@ def matmul(a: Array, b: Array, bias: Array | None = None) -> Array:
         return _biased(a @ b, bias)
     if rows < FEW_ROWS and b.T.flags.carray:
         return _biased(_dot_products(a, b.T), bias)
-    if (
-        bias is None
-        and FEW_ROWS <= rows <= min(64, depth // 2, width // 4)
-        and not b.flags.c_contiguous
-    ):
-        return np.ascontiguousarray(matmul(b.T, a.T).T)  # to transpose the small ones instead
-    blocks, tasks = _cut(rows, depth, width, get_num_threads())
-    out = empty((blocks.parts, rows, width), dtype)
-    start = bias_or_zeros(bias if blocks.parts == 1 else None, width, dtype)
+    if not b.flags.c_contiguous and FEW_ROWS <= rows <= min(64, depth // 2, width // 4):
+        return _biased(matmul(b.T, a.T).T.copy(), bias)  # to transpose the small ones instead
     a_data, a_pitch, a_step = strided(a)
-    if a_step == 1:
-        tables = offsets(BAND, a_pitch), offsets(MOST_DEPTH, 1)
-    else:
-        tables = offsets(BAND, 1), offsets(MOST_DEPTH, BAND_PITCH)
+    blocks, tasks, work, tables, scratch = _plan(
+        rows, depth, width, a_pitch, a_step, get_num_threads()
+    )
+    out, whole = empty((blocks.parts * rows, width), dtype), blocks.parts == 1
+    start = bias_or_zeros(bias if whole else None, width, dtype)
     arguments = blocks, out.ravel(), start, a_data, a_pitch, a_step, *tables, *strided(b)
-    scratch = min(depth, MOST_DEPTH) * (blocks.task_width + BAND_PITCH)
-    _matmul(tasks, rows * depth * max(width, 8), *arguments, scratch=(scratch, dtype))
-    return out[0] if blocks.parts == 1 else _biased(np.add.reduce(out), bias)
+    _matmul(tasks, work, *arguments, scratch=(scratch, dtype))
+    return out if whole else _biased(np.add.reduce(out.reshape(-1, rows, width)), bias)
 
 
 def _biased(product: Array, bias: Array | None) -> Array:
@@ -70,10 +63,13 @@ def _biased(product: Array, bias: Array | None) -> Array:
 
 
 @lru_cache(maxsize=1024)
-def _cut(rows: int, depth: int, width: int, threads: int) -> tuple[Blocks, int]:
+def _plan(
+    rows: int, depth: int, width: int, a_pitch: int, a_step: int, threads: int
+) -> tuple[Blocks, int, int, tuple[Array, Array], int]:
+    """The blocks, their count and cost, the tables for a band of A, and the size of the scratch."""
     # Only `parts` changes the order of a sum, so it alone must not depend on the threads.
     parts = 1 if rows * width > 64 * 64 else 1 << min(4, max(depth // 512, 1).bit_length() - 1)
-    down, across = max(ceil_div(rows, MOST_ROWS), 1), max(ceil_div(width, MOST_COLUMNS), 1)
+    down, across = ceil_div(rows, MOST_ROWS), ceil_div(width, MOST_COLUMNS)
     work = rows * depth * max(width, 8)
     wanted = 1 if work < WORTH_SHARING else threads * (4 if work > 100 * WORTH_SHARING else 1)
     while threads > 1 and down * across * parts < wanted:
@@ -83,10 +79,13 @@ def _cut(rows: int, depth: int, width: int, threads: int) -> tuple[Blocks, int]:
             down += 1
         else:
             break
-    task_rows = round_up(max(ceil_div(rows, down), 1), 8)
-    task_width = round_up(max(ceil_div(width, across), 1), 16 if across < 3 else 48)
+    task_rows = round_up(ceil_div(rows, down), 8)
+    task_width = round_up(ceil_div(width, across), 16 if across < 3 else 48)
     tasks = ceil_div(rows, task_rows) * ceil_div(width, task_width) * parts
-    return Blocks(rows, depth, width, task_rows, task_width, parts), tasks
+    row_step, depth_step = (a_pitch, 1) if a_step == 1 else (1, BAND_PITCH)
+    tables = offsets(BAND, row_step), offsets(MOST_DEPTH, depth_step)
+    scratch = min(depth, MOST_DEPTH) * (task_width + BAND_PITCH)
+    return Blocks(rows, depth, width, task_rows, task_width, parts), tasks, work, tables, scratch
 
 
 @kernel
@@ -110,19 +109,17 @@ def _matmul(
     across = (blocks.width + blocks.task_width - 1) // blocks.task_width
     block, part = task // blocks.parts, task % blocks.parts
     top, left = block // across * blocks.task_rows, block % across * blocks.task_width
-    bottom, width = (
-        min(top + blocks.task_rows, blocks.rows),
-        min(blocks.task_width, blocks.width - left),
-    )
+    bottom = min(top + blocks.task_rows, blocks.rows)
+    width = min(blocks.task_width, blocks.width - left)
     first, end = share(part, blocks.parts, blocks.depth)
     deepest = MOST_DEPTH if bottom - top > FEW_ROWS else 16  # B in place: few streams at a time
-    for k in range(first, max(end, 1), deepest):
+    for k in range(first, end, deepest):
         depth = min(deepest, end - k)
         if bottom - top <= FEW_ROWS and b_step == 1 and width % lanes(b) == 0:
-            block_of_b = Panels(b, k * b_pitch + left, lanes(b), b_pitch)  # too little use to pack
+            block_of_b = Panels(b, k * b_pitch + left, lanes(b), b_pitch, depth, width)  # unpacked
         else:
             pack(scratch, 0, Matrix(b, k * b_pitch + left * b_step, b_pitch), b_step, depth, width)
-            block_of_b = panels(scratch, 0, depth)
+            block_of_b = panels(scratch, 0, depth, width)
         height = BAND if depth > 16 else 8  # with little to add up, write `out` in long runs
         for row in range(top, bottom, height):
             rows = min(height, bottom - row)
@@ -134,7 +131,7 @@ def _matmul(
                     copy(scratch, band.at + i * BAND_PITCH, a, (k + i) * a_step + row, rows)
             target = Matrix(out, (part * blocks.rows + row) * blocks.width + left, blocks.width)
             start = Matrix(bias, left, 0) if k == first else target
-            multiply(target, start, band, block_of_b, rows, depth, width)
+            multiply(target, start, band, block_of_b, rows)
 
 
 def _dot_products(a: Array, rows_of_b: Array) -> Array:

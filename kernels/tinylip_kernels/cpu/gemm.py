@@ -15,7 +15,7 @@ import numpy as np
 from tinylip_kernels import Array
 
 from .jit import cpu_features, inline, routine, vector_bytes
-from .memory import ceil_div, empty, lane_count
+from .memory import aligned, ceil_div, lane_count
 from .threads import kernel, share, task_count
 from .tiles import (
     EIGHT,
@@ -60,18 +60,20 @@ class Indirect(NamedTuple):
 
 
 class Panels(NamedTuple):
-    """Vector v of row k is at data[at + v·across + k·down]."""
+    """A (depth, width) matrix, in which vector v of row k is at data[at + v·across + k·down]."""
 
     data: Array
     at: int
     across: int
     down: int
+    depth: int
+    width: int
 
 
 @inline
-def panels(packed: Array, at: int, depth: int) -> Panels:
+def panels(packed: Array, at: int, depth: int, width: int) -> Panels:
     """B as `pack` leaves it."""
-    return Panels(packed, at, depth * lanes(packed), lanes(packed))
+    return Panels(packed, at, depth * lanes(packed), lanes(packed), depth, width)
 
 
 @lru_cache(maxsize=256)
@@ -81,17 +83,15 @@ def offsets(count: int, step: int) -> Array:
 
 
 @routine
-def multiply(
-    out: Matrix, start: Matrix, a: Indirect, b: Panels, rows: int, depth: int, width: int
-) -> None:
-    """out = start + A·B, for A (rows, depth), and B (depth, width)."""
-    vectors = (width + lanes(b.data) - 1) // lanes(b.data)
-    for first in range(0, max(depth, 1), DEPTH_BLOCK):
-        last = min(first + DEPTH_BLOCK, depth)
+def multiply(out: Matrix, start: Matrix, a: Indirect, b: Panels, rows: int) -> None:
+    """out = start + A·B, for so many rows of A."""
+    vectors = (b.width + lanes(b.data) - 1) // lanes(b.data)
+    for first in range(0, b.depth, DEPTH_BLOCK):
+        last = min(first + DEPTH_BLOCK, b.depth)
         vector = 0
         while vector < vectors:
             left = vectors - vector
-            job = out, start, a, b, rows, width, first, last, vector
+            job = out, start, a, b, rows, first, last, vector
             if rows <= 2 and left > 3:
                 vector += _strip(ONE, EIGHT, job)
             elif left == 1:
@@ -106,8 +106,8 @@ def multiply(
 @inline
 def _strip(tile_rows: Any, tile_vectors: Any, job: Any) -> int:
     """One column of tiles, over one block of the depth. Returns how many vectors wide it was."""
-    out, start, a, b, rows, width, first, last, vector = job
-    last_vector = (width - 1) // lanes(b.data)
+    out, start, a, b, rows, first, last, vector = job
+    last_vector = (b.width - 1) // lanes(b.data)
     columns = spaced(tile_vectors, vector, last_vector, lanes(b.data))
     b_columns = spaced(tile_vectors, vector, last_vector, b.across)
     for row in range(0, rows, len(tile_rows)):
@@ -115,12 +115,12 @@ def _strip(tile_rows: Any, tile_vectors: Any, job: Any) -> int:
             spaced(tile_rows, a.first_row + row, a.first_row + rows - 1, 1), a.rows, a.at
         )
         start_rows = spaced(tile_rows, row, rows - 1, start.pitch)
-        tile = load_tile(start.data, start.at, start_rows, columns, width)
+        tile = load_tile(start.data, start.at, start_rows, columns, b.width)
         for k in range(first, last):
             b_row = load_each(b.data, b.at + k * b.down, b_columns)
             tile = add_outer(tile, a.data, item(a.depths, k), a_rows, b_row)
         out_rows = spaced(tile_rows, row, rows - 1, out.pitch)
-        store_tile(out.data, out.at, out_rows, columns, width, tile)
+        store_tile(out.data, out.at, out_rows, columns, b.width, tile)
     return len(tile_vectors)
 
 
@@ -159,7 +159,7 @@ def packed_weights(b: Array) -> Array:
     """All of a matrix B, packed once for many products."""
     (depth, width), step = b.shape, lane_count(b.dtype)
     vectors = ceil_div(width, step)
-    packed = empty((vectors * depth * step,), b.dtype)
+    packed = aligned((vectors * depth * step,), b.dtype)
     tasks = task_count(vectors, 16 * b.size)
     _pack_all(tasks, 16 * b.size, tasks, packed, *strided(b), depth, width)
     return packed

@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+import threading
 from math import prod
 from typing import Any
 
@@ -13,6 +14,14 @@ from tinylip_kernels.geometry import Shape, expect
 from .jit import vector_bytes
 
 CACHE_LINE = 64
+
+
+class _Kept(threading.local):
+    buffer: Array
+    size = 0
+
+
+_kept = _Kept()
 
 
 def flat(name: str, array: Array, shape: Shape, dtype: Any) -> Array:
@@ -30,13 +39,26 @@ def float_type(array: Array) -> np.dtype[Any]:
 
 
 def empty(shape: Shape, dtype: np.dtype[Any]) -> Array:
-    """A new array. All but small ones start on a cache line, so that no vector straddles two."""
-    size = prod(shape) * dtype.itemsize
-    if size < 8192:
-        return np.empty(shape, dtype)
-    raw = np.empty(size + CACHE_LINE, np.uint8)
+    """A new array. It is aligned, unless it is so small that aligning would cost more."""
+    return np.empty(shape, dtype) if prod(shape) < 1 << 16 else aligned(shape, dtype)
+
+
+def aligned(shape: Shape, dtype: np.dtype[Any]) -> Array:
+    """A new array that starts on a cache line, so that no vector straddles two."""
+    raw = np.empty(prod(shape) * dtype.itemsize + CACHE_LINE, np.uint8)
     start = -ctypes.addressof(ctypes.c_char.from_buffer(raw)) % CACHE_LINE  # type: ignore[arg-type]
     return np.ndarray(shape, dtype, raw, start)
+
+
+def scratch_rows(rows: int, size: int, dtype: np.dtype[Any]) -> Array:
+    """Aligned rows for one kernel call. Unless they are huge, the next call reuses the memory."""
+    shape = rows, (size // CACHE_LINE + 1) * CACHE_LINE
+    needed = rows * shape[1] * dtype.itemsize
+    if needed > 16 << 20:
+        return aligned(shape, dtype)
+    if needed > _kept.size:
+        _kept.buffer, _kept.size = aligned((needed,), np.dtype(np.uint8)), needed
+    return np.ndarray(shape, dtype, _kept.buffer)
 
 
 def bias_or_zeros(bias: Array | None, size: int, dtype: np.dtype[Any]) -> Array:

@@ -39,10 +39,8 @@ def batch_norm_forward(
     sample = x[:: ceil_div(rows, 32) | 1]
     rough = np.add.reduce(sample) / len(sample)
     shift, square = _moments(data, data[:0], rough).reshape(2, -1) / rows
-    mean, variance = (
-        (rough + shift).astype(dtype),
-        np.maximum(square - shift * shift, 0).astype(dtype),
-    )
+    mean = (rough + shift).astype(dtype)
+    variance = np.maximum(square - shift * shift, 0).astype(dtype)
     y = _combine(data, data[:0], mean, gamma / np.sqrt(variance + float(eps)), beta, beta)
     return y.reshape(x.shape), mean, variance
 

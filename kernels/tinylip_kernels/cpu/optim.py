@@ -96,7 +96,8 @@ def adam(
     weight_decay: float,
     decoupled: bool,
 ) -> None:
-    arrays, rate, (beta1, beta2) = _arrays(grad, weight, mean, square), lr.item(), map(float, betas)
+    arrays, rate = _arrays(grad, weight, mean, square), lr.item()
+    beta1, beta2 = float(betas[0]), float(betas[1])
     step[0] = count = step.item() + 1
     # The bias corrections are the same for every element, so they fold into two factors.
     factors = rate / (1 - beta1**count), (1 - beta2**count) ** -0.5
@@ -145,8 +146,8 @@ def _arrays(grad: Array, *updated: Array) -> list[Array]:
     shape, dtype = updated[0].shape, float_type(updated[0])
     arrays = [flat("the gradient", grad, shape, dtype)]
     for array in updated:
-        expect("the optimizer's state", array, shape, dtype)
-        if not array.flags.carray:
+        if array.shape != shape or array.dtype != dtype or not array.flags.carray:
+            expect("the optimizer's state", array, shape, dtype)
             raise ValueError("an array that is updated in place must be contiguous and writable")
         arrays.append(array.ravel())
     return arrays

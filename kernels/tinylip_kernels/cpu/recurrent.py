@@ -5,6 +5,7 @@ waits for another. A step is one small matrix product, and then the gates, a vec
 The reference has the equations.
 """
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from tinylip_kernels.geometry import GATES, STATES
 
 from .dense import matmul
 from .gemm import Indirect, Matrix, multiply, offsets, packed_weights, panels
-from .memory import bias_or_zeros, ceil_div, empty, flat, float_type, lane_count, round_up
+from .memory import ceil_div, empty, flat, float_type, lane_count, round_up
 from .norm import column_sums
 from .threads import WORTH_SHARING, kernel, share
 from .tiles import FOUR, SIX, THREE, read, write
@@ -39,8 +40,20 @@ class Sizes(NamedTuple):
     tasks: int
 
 
-class Tape(NamedTuple):
+class Plan(NamedTuple):
+    """All that follows from the shapes alone."""
+
     sizes: Sizes
+    work: int
+    width: int  # of q, rounded up to whole vectors
+    lengths: Array  # for when none are given
+    forward_tables: tuple[Array, Array]  # where a group's h lies
+    backward_tables: tuple[Array, Array]  # where its gradient of q lies
+
+
+class Tape(NamedTuple):
+    plan: Plan
+    lengths: Array
     previous: Array  # (N, T, H): the h that each step started from, or zero past the length
     notes: Array  # (T, N, notes, padded)
 
@@ -55,29 +68,38 @@ def recurrent_forward(
     reverse: bool,
 ) -> tuple[Array, Any]:
     dtype, (batch, steps, _), hidden = float_type(projected), projected.shape, len(w_hh)
-    gates, states, padded = GATES[cell], STATES[cell], round_up(hidden, lane_count(dtype))
+    plan = _plan(cell, batch, steps, hidden, dtype, get_num_threads())
+    _, _, _, padded, gates, states, note_count, tasks = plan.sizes
     inputs = flat("projected", projected, (batch, steps, gates * hidden), dtype)
-    weights = flat("w_hh", w_hh, (hidden, gates * hidden), dtype)
+    weights = flat("w_hh", w_hh, (hidden, gates * hidden), dtype).reshape(hidden, -1)
     start = flat("the initial state", initial, (batch, states, hidden), dtype)
-    work = inputs.size * (hidden + GATE_COST)
-    threads = get_num_threads() if work >= WORTH_SHARING else 1
-    tasks = min(batch, round_up(ceil_div(batch, GROUP), threads))
-    sizes = Sizes(batch, steps, hidden, padded, gates, states, NOTES[cell], tasks)
-
+    ends = plan.lengths if lengths is None else flat("lengths", lengths, (batch,), np.int64)
+    bias = np.zeros(plan.width, dtype)
+    if b_hn is not None:
+        bias[(gates - 1) * hidden : gates * hidden] = flat("b_hn", b_hn, (hidden,), dtype)
     history = empty((batch, steps + states, hidden), dtype)
     previous = empty((batch * steps * hidden,), dtype)
-    notes = empty((steps * batch * sizes.notes * padded,), dtype)
-    bias = np.zeros(round_up(gates * hidden, lane_count(dtype)), dtype)
-    if b_hn is not None:
-        bias[(gates - 1) * hidden : gates * hidden] = bias_or_zeros(b_hn, hidden, dtype)
-    packed = packed_weights(weights.reshape(hidden, -1))
-    tables = offsets(GROUP, states * padded), offsets(hidden, 1)
-    arguments = history.ravel(), previous, notes, inputs, packed, bias, start, *tables
-    scratch = GROUP * (states * padded + len(bias)), dtype
-    _forward(
-        tasks, work, sizes, *arguments, _lengths(lengths, sizes), bool(reverse), scratch=scratch
+    notes = empty((steps * batch * note_count * padded,), dtype)
+    arrays = history.ravel(), previous, notes, inputs, packed_weights(weights), bias, start
+    settings = (*plan.forward_tables, ends, bool(reverse))
+    scratch = GROUP * (states * padded + plan.width)
+    _forward(tasks, plan.work, plan.sizes, *arrays, *settings, scratch=(scratch, dtype))
+    return history, Tape(plan, ends, previous, notes)
+
+
+@lru_cache(maxsize=256)
+def _plan(cell: str, batch: int, steps: int, hidden: int, dtype: np.dtype, threads: int) -> Plan:
+    gates, states, step = GATES[cell], STATES[cell], lane_count(dtype)
+    padded, work = round_up(hidden, step), batch * steps * gates * hidden * (hidden + GATE_COST)
+    tasks = min(batch, round_up(ceil_div(batch, GROUP), threads if work >= WORTH_SHARING else 1))
+    return Plan(
+        Sizes(batch, steps, hidden, padded, gates, states, NOTES[cell], tasks),
+        work,
+        round_up(gates * hidden, step),
+        np.full(batch, steps, np.int64),
+        (offsets(GROUP, states * padded), offsets(hidden, 1)),
+        (offsets(GROUP, steps * gates * hidden), offsets(gates * hidden, 1)),
     )
-    return history, Tape(sizes, previous, notes)
 
 
 @kernel
@@ -110,7 +132,7 @@ def _forward(
 
     for time in range(steps):
         t = steps - 1 - time if reverse else time
-        multiply(qs, Matrix(bias, 0, 0), hs, panels(weights, 0, hidden), count, hidden, width)
+        multiply(qs, Matrix(bias, 0, 0), hs, panels(weights, 0, hidden, width), count)
         for n in range(first, end):
             output, before = (n * (steps + states) + t) * hidden, (n * steps + t) * hidden
             if t >= lengths[n]:
@@ -154,20 +176,17 @@ def _forward(
 def recurrent_backward(
     cell: str, d_history: Array, tape: Any, w_hh: Array, lengths: Array | None, reverse: bool
 ) -> tuple[Array, Array, Array | None, Array]:
-    sizes, previous, notes = tape
-    (batch, steps, hidden, padded, gates, states, _, tasks), dtype = sizes, previous.dtype
+    plan, ends, previous, notes = tape
+    (batch, steps, hidden, padded, gates, states, _, tasks), dtype = plan.sizes, previous.dtype
     upstream = flat("d_history", d_history, (batch, steps + states, hidden), dtype)
     weights = flat("w_hh", w_hh, (hidden, gates * hidden), dtype).reshape(hidden, -1)
     d_projected = empty((batch, steps, gates * hidden), dtype)
     d_q = empty(d_projected.shape, dtype) if gates == GRU else d_projected  # equal in the others
     d_initial = empty((batch, states, hidden), dtype)
     results = d_projected.ravel(), d_q.ravel(), d_initial.ravel()
-    tables = offsets(GROUP, steps * gates * hidden), offsets(gates * hidden, 1)
-    arguments = *results, upstream, previous, notes, packed_weights(weights.T), *tables
-    work, scratch = d_q.size * (hidden + GATE_COST), (GROUP * states * padded, dtype)
-    _backward(
-        tasks, work, sizes, *arguments, _lengths(lengths, sizes), bool(reverse), scratch=scratch
-    )
+    arrays = *results, upstream, previous, notes, packed_weights(weights.T)
+    settings, scratch = (*plan.backward_tables, ends, bool(reverse)), GROUP * states * padded
+    _backward(tasks, plan.work, plan.sizes, *arrays, *settings, scratch=(scratch, dtype))
 
     d_q = d_q.reshape(batch * steps, gates * hidden)
     d_w_hh = matmul(previous.reshape(batch * steps, hidden).T, d_q)  # all the steps at once
@@ -236,13 +255,7 @@ def _backward(
                 store(d_states, state, step, direct)
         d_hs = Matrix(d_states, 0, states * padded)
         d_qs = Indirect(d_q, (first * steps + t) * width, row_table, 0, depth_table)
-        multiply(d_hs, d_hs, d_qs, panels(weights, 0, width), count, width, padded)
+        multiply(d_hs, d_hs, d_qs, panels(weights, 0, width, padded), count)
 
     for row in range(count * states):
         copy(d_initial, (first * states + row) * hidden, d_states, row * padded, hidden)
-
-
-def _lengths(lengths: Array | None, sizes: Sizes) -> Array:
-    if lengths is None:
-        return np.full(sizes.batch, sizes.steps, np.int64)
-    return flat("lengths", lengths, (sizes.batch,), np.int64)

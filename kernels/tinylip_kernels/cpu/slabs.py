@@ -149,9 +149,7 @@ def add_run(target: Array, target_at: int, source: Array, source_at: int, count:
 def open_samples(x: Array, line: Array, slabs: Slabs, first: int, count: int) -> None:
     """Fill each sample that starts among these pieces with copies of one line, to be added to."""
     lines, per_sample = slabs.size[0] * slabs.size[1], slabs.per_sample
-    begin, end = (
-        (first + per_sample - 1) // per_sample,
-        (first + count + per_sample - 1) // per_sample,
-    )
+    begin = (first + per_sample - 1) // per_sample
+    end = (first + count + per_sample - 1) // per_sample
     for at in range(begin * lines, end * lines):
         copy(x, at * len(line), line, 0, len(line))

@@ -19,7 +19,7 @@ from tinylip_kernels import Array
 from tinylip_kernels.geometry import Window
 
 from .jit import inline
-from .memory import ceil_div, empty, lane_count, round_up
+from .memory import aligned, ceil_div, empty, lane_count, round_up
 from .slabs import Layout, Slabs, layout, open_samples, part_count, sample_groups, transfer
 from .threads import kernel, share
 from .tiles import add_each, add_outer, load_narrow, look_up, spaced, store_each
@@ -50,10 +50,8 @@ def weight_grad(
     held = len(GROUP) * width
     # So many windows at a time that the pixels which one group reads stay in the cache.
     block = min(max(RESIDENT // (members * min(channels, held) * dtype.itemsize), 16), 120) | 1
-    dw, db = (
-        empty((parts, len(chunks) // len(GROUP), filters, held), dtype),
-        empty((parts, filters), dtype),
-    )
+    dw = aligned((parts, len(chunks) // len(GROUP), filters, held), dtype)
+    db = empty((parts, filters), dtype)
     slab_size = round_up(plan.size + width, 16)  # a run's last vector may reach past its end
     arrays = dw.ravel(), db.ravel(), x, dy, winners
     settings = filters, members, block, *plan[:2], chunks, (0,) * width, slab_size
@@ -140,7 +138,7 @@ def input_grad(
     padded = np.zeros((len(chunks) * width, filters), dtype)
     taps = padded[: prod(window.kernel) * pitch].reshape(-1, pitch, filters)
     taps[:, :channels] = w.reshape(-1, channels, filters)
-    weights = empty((groups, filters, held), dtype)
+    weights = aligned((groups, filters, held), dtype)
     weights[...] = padded.reshape(groups, held, filters).transpose(0, 2, 1)
     # So many groups at a time that their weights stay in the cache.
     span = len(GROUP) * ceil_div(groups, ceil_div(weights.nbytes, RESIDENT))
@@ -192,21 +190,13 @@ def _input_grad(
             for low in range(0, len(chunks), span):
                 groups = chunks, low, min(low + span, len(chunks)), vector, zeros_at
                 for window in range(windows):
+                    filter_data = weights, dy, at + window * filters, filters
                     for member in range(members):
                         bucket = window * buckets + member
                         if item(counts, bucket):
                             corner = item(rows, (start + window) * members + member)
                             listed = lists, bucket * filters, item(counts, bucket)
-                            _add_patch(
-                                slab,
-                                corner,
-                                groups,
-                                listed,
-                                weights,
-                                filters,
-                                dy,
-                                at + window * filters,
-                            )
+                            _add_patch(slab, corner, groups, listed, filter_data)
         open_samples(dx, line, slabs, piece, count)
         transfer(slab, dx, slabs, piece, count, False)
 
@@ -227,18 +217,10 @@ def _list_filters(
 
 
 @inline
-def _add_patch(
-    slab: Array,
-    corner: int,
-    groups: Any,
-    listed: Any,
-    weights: Array,
-    filters: int,
-    dy: Array,
-    at: int,
-) -> None:
+def _add_patch(slab: Array, corner: int, groups: Any, listed: Any, filter_data: Any) -> None:
     """patch += Σ dy[f]·W[:, f] over the listed filters, for some groups of the patch."""
     (chunks, low, high, vector, zeros_at), (lists, first, count) = groups, listed
+    weights, dy, at, filters = filter_data
     held = spaced(GROUP, 0, len(GROUP), len(vector))
     for chunk in range(low, high, len(GROUP)):
         tile = load_narrow(slab, zeros_at, GROUP, vector)

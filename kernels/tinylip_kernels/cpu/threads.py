@@ -21,7 +21,7 @@ from tinylip_kernels.backends import get_num_threads
 
 from .atomics import atomic_add, atomic_read, atomic_write, call_task, package, pause
 from .jit import cpu_features, entry_point, inline, routine
-from .memory import CACHE_LINE, empty, round_up
+from .memory import scratch_rows
 
 # The board's cells. A thread owns a task once it has lowered UNCLAIMED from above zero.
 UNCLAIMED, UNFINISHED, LAST, FUNCTION, ARGUMENTS, FAILURES = range(6)
@@ -132,9 +132,7 @@ def kernel(body: Callable[..., None]) -> Callable[..., None]:
         shared = threads > 1 and _team.busy.acquire(blocking=False)
         try:
             if scratch is not None:
-                size, dtype = scratch
-                rows = empty((threads if shared else 1, round_up(size + 1, CACHE_LINE)), dtype)
-                arguments = (*arguments, rows)
+                arguments += (scratch_rows(threads if shared else 1, *scratch),)
             if shared:
                 _team.wake(threads - 1)
             failed = start(_team.board if shared else np.empty(6, np.int64), tasks, *arguments)

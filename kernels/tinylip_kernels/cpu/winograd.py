@@ -21,7 +21,7 @@ from tinylip_kernels.geometry import Window
 from .dense import matmul
 from .gemm import Indirect, Matrix, multiply, offsets, pack, panels
 from .jit import inline
-from .memory import ceil_div, empty, lane_count, round_up
+from .memory import aligned, ceil_div, empty, lane_count, round_up
 from .pool import pool_members
 from .slabs import Layout, Slabs, layout, transfer
 from .threads import kernel, share, task_count
@@ -104,10 +104,12 @@ def convolve(
     taps, width = len(w) // channels, round_up(filters, step)
     packed = empty((taps, channels * width), dtype)
     _pack_taps(taps, 16 * w.size, packed.ravel(), w.ravel(), channels, filters, width)
-    weights = matmul(_weight_rule(taps, dtype), packed).ravel()
+    weights = aligned((tiling.planes * PLANE * channels * width,), dtype)
+    weights[:] = matmul(_weight_rule(taps, dtype), packed).ravel()
     starts = np.zeros(2 * width, dtype)  # zeros, and then the bias
     starts[width : width + filters] = bias
 
+    # After the slab come a band's transformed inputs (v), their products (m), and its outputs (y).
     # The odd cache line between tiles keeps them from competing for the same cache sets.
     v_pitch, m_pitch = PLANE * round_up(channels, step) + 16, PLANE * width + 16
     v_at = round_up(plan.size + step, 16)
@@ -118,9 +120,8 @@ def convolve(
     arrays = y, winners, x, weights, starts, filters, relu, plan.slabs, plan.rows, tiling, places
     tables = offsets(tiling.band, v_pitch), offsets(channels, 1)
     scratch = y_at + tiling.band * 8 * width, dtype
-    _convolve(
-        tasks, work, tasks, *arrays, *tables, (v_at, v_pitch, m_at, m_pitch, y_at), scratch=scratch
-    )
+    regions = v_at, v_pitch, m_at, m_pitch, y_at
+    _convolve(tasks, work, tasks, *arrays, *tables, regions, scratch=scratch)
 
 
 @cache
@@ -133,14 +134,8 @@ def _weight_rule(taps: int, dtype: np.dtype) -> Array:
 def _pack_taps(
     tap: int, _: int, packed: Array, w: Array, channels: int, filters: int, width: int
 ) -> None:
-    pack(
-        packed,
-        tap * channels * width,
-        Matrix(w, tap * channels * filters, filters),
-        1,
-        channels,
-        filters,
-    )
+    source = Matrix(w, tap * channels * filters, filters)
+    pack(packed, tap * channels * width, source, 1, channels, filters)
 
 
 @kernel
@@ -177,36 +172,19 @@ def _convolve(
             band = min(tiling.band, count * piece_tiles - start)
             for plane in range(tiling.planes):
                 for i in range(band):
-                    corner, c = item(rows, (start + i) * outputs), 0
-                    while c < channels:
-                        _transform(
-                            slab, corner + c, tiling.steps, plane, v_at + i * v_pitch + c, padded
-                        )
-                        c += lanes(x)
+                    corner, v = item(rows, (start + i) * outputs), v_at + i * v_pitch
+                    for c in range(0, channels, lanes(x)):
+                        _transform(slab, corner + c, tiling.steps, plane, v + c, padded)
                 for point in range(plane * PLANE, (plane + 1) * PLANE):
                     products = Matrix(slab, m_at + point % PLANE * width, m_pitch)
                     bias = Matrix(starts, width if point == centre else 0, 0)
                     inputs = Indirect(slab, v_at + point % PLANE * padded, v_rows, 0, v_depths)
-                    multiply(
-                        products,
-                        bias,
-                        inputs,
-                        panels(weights, point * channels * width, channels),
-                        band,
-                        channels,
-                        width,
-                    )
+                    w = panels(weights, point * channels * width, channels, width)
+                    multiply(products, bias, inputs, w, band)
                 for i in range(band):
-                    f = 0
-                    while f < width:
-                        _restore(
-                            slab,
-                            m_at + i * m_pitch + f,
-                            plane,
-                            y_at + i * outputs * width + f,
-                            width,
-                        )
-                        f += lanes(x)
+                    m, out = m_at + i * m_pitch, y_at + i * outputs * width
+                    for f in range(0, width, lanes(x)):
+                        _restore(slab, m + f, plane, out + f, width)
 
             # Walk the band's results, counting up where each one belongs.
             sample, place = divmod(piece + start // piece_tiles, slabs.per_sample)
@@ -232,10 +210,8 @@ def _transform(slab: Array, at: int, steps: Any, plane: int, out: int, pitch: in
     line, column = spaced(FOUR, 0, 3, across), spaced(FOUR, 0, 3, 4 * pitch)
     at, second = at + first * outer, (second - first) * outer
     a, b = _line(slab, at, line, second, sign), _line(slab, at + down, line, second, sign)
-    c, d = (
-        _line(slab, at + 2 * down, line, second, sign),
-        _line(slab, at + 3 * down, line, second, sign),
-    )
+    c = _line(slab, at + 2 * down, line, second, sign)
+    d = _line(slab, at + 3 * down, line, second, sign)
     for j in range(4):
         store_each(slab, out + j * pitch, column, _differences((a[j], b[j], c[j], d[j])))
 
