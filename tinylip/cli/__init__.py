@@ -14,6 +14,7 @@ from tinylip.cli.info import info
 from tinylip.cli.predict import predict
 from tinylip.cli.prepare import prepare
 from tinylip.cli.report import report
+from tinylip.cli.reproduce import reproduce
 from tinylip.cli.train import train
 from tinylip.errors import InputError
 
@@ -33,6 +34,7 @@ app.command()(predict)
 app.command()(gradcheck)
 app.command()(report)
 app.command()(export)
+app.command()(reproduce)
 app.command()(info)
 
 

@@ -40,8 +40,8 @@ def data_options(
     return {
         "crop": crop,
         "box": _numbers(box, 4, "--box", "LEFT,TOP,WIDTH,HEIGHT, such as 80,140,96,48"),
-        "words": _names(words, "--words"),
-        "speakers": _names(speakers, "--speakers"),
+        "words": split_names(words, "--words"),
+        "speakers": split_names(speakers, "--speakers"),
     }
 
 
@@ -103,7 +103,7 @@ def _numbers(text: str | None, count: int, option: str, form: str) -> tuple[int,
     return tuple(map(int, fields))
 
 
-def _names(text: str | None, option: str) -> list[str] | None:
+def split_names(text: str | None, option: str) -> list[str] | None:
     if text is None:
         return None
     if not (names := [name.strip() for name in text.split(",") if name.strip()]):

@@ -1,0 +1,77 @@
+"""`tinylip reproduce`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tinylip.cli.output import DeviceOption, print_table, printable
+from tinylip.cli.prepare import (
+    BoxOption,
+    CropOption,
+    SpeakersOption,
+    WordsOption,
+    data_options,
+    split_names,
+)
+
+
+def reproduce(
+    experiment: Annotated[
+        str,
+        typer.Argument(
+            help="heimbach-1.1, -1.2, -1.3, -2.1 or -2.2; parekh-lrw, -miracl-dependent, "
+            "-miracl-independent, -grid or -features."
+        ),
+    ],
+    out: Annotated[Path, typer.Option(help="The folder for the runs, tables and figures.")],
+    data: Annotated[
+        Path | None, typer.Option(help="Prepared data, or anything that `prepare` takes.")
+    ] = None,
+    target: Annotated[
+        Path | None, typer.Option(help="For heimbach-2.2: the data to transfer to, such as UCF101.")
+    ] = None,
+    words: WordsOption = None,
+    target_words: Annotated[
+        str | None, typer.Option(metavar="A,B,...", help="The new words of a transfer.")
+    ] = None,
+    speakers: SpeakersOption = None,
+    crop: CropOption = None,
+    box: BoxOption = None,
+    seed: Annotated[int, typer.Option(min=0, help="The first seed.")] = 0,
+    seeds: Annotated[
+        int | None, typer.Option(min=1, max=1000, help="How many: 3 for heimbach, 1 for parekh.")
+    ] = None,
+    epochs: Annotated[
+        int | None, typer.Option(min=1, help="Of every run; a few make a quick trial.")
+    ] = None,
+    device: DeviceOption = "cpu",
+) -> None:
+    """Run an experiment from one of the two papers. Given again, it goes on where it stopped."""
+    from tinylip.lipreading import experiments
+    from tinylip.lipreading.experiments.report import MARKDOWN
+
+    try:
+        report = experiments.reproduce(
+            experiment,
+            out,
+            data,
+            target=target,
+            target_words=split_names(target_words, "--target-words"),
+            seed=seed,
+            seeds=seeds,
+            epochs=epochs,
+            device=device,
+            progress=True,
+            **data_options(crop, box, words, speakers),
+        )
+    except KeyboardInterrupt:
+        print("Interrupted. The same command goes on from here.", file=sys.stderr)
+        raise
+    for line in report.title, *report.notes:
+        typer.echo(printable(line))
+    for title in report.tables:
+        typer.echo(f"\n{title}")
+        print_table(report.cells(title))
+    typer.echo(f"\nThe tables and figures are in {printable(out / MARKDOWN)}")

@@ -1,0 +1,102 @@
+"""What the two encoders of Parekh et al. learn: reconstructions, and first-layer feature maps."""
+
+import zlib
+
+import numpy as np
+
+from tinylip import nn
+from tinylip.autograd import no_grad
+from tinylip.lipreading.data import Dataset, split_data
+from tinylip.lipreading.experiments.figures import loss_curves, mosaics
+from tinylip.lipreading.experiments.lab import RUNS, Lab
+from tinylip.lipreading.experiments.parekh import AUTOENCODER, models_for
+from tinylip.lipreading.experiments.report import Row, number
+from tinylip.lipreading.models import recipe_for
+from tinylip.lipreading.models.pretraining import mouths
+from tinylip.lipreading.recipe import Job
+from tinylip.random import manual_seed
+from tinylip.tensor import Tensor
+from tinylip.training.fit import History, fit
+from tinylip_kernels import Array
+
+FRAMES, SHOWN = 256, 6  # test frames that are looked at, and drawn
+FAINT = 0.1  # of the strongest filter's response: a map that looks empty beside that one
+
+
+def features(lab: Lab) -> None:
+    data = lab.load(lab.words)
+    lab.describe("Data", data, split_data(data, seed=lab.seeds[0]))
+    lab.report.notes.append(
+        f"A filter is dead if ReLU silences it at every pixel of {FRAMES} test frames, and faint "
+        f"if its root-mean-square output is under {FAINT:.0%} of the strongest filter's. "
+        "The paper gives no counts: it shows many empty maps for cnn-lstm, and few for cae-lstm."
+    )
+    rows: list[Row] = []
+    panels = {}
+    for model in models_for(lab, data):
+        strengths, histories = [], []
+        for seed in lab.seeds:
+            network, frames, history = _pretrained(lab, data, model, seed)
+            with no_grad():
+                maps = network[0][:2](Tensor(frames)).numpy()  # (N, H, W, filters), after ReLU
+            strengths.append(np.sqrt(np.square(maps).mean(axis=(0, 1, 2))))
+            histories.append(history)
+            if seed == lab.seeds[0]:
+                _draw(lab, model, network, frames, maps)
+        rows.append(
+            {
+                "model": model,
+                "filters": len(strengths[0]),
+                "dead": number((x == 0).sum() for x in strengths),
+                "dead or faint": number((x <= FAINT * x.max()).sum() for x in strengths),
+                "validation loss": number(
+                    min(row["validation"]["loss"] for row in history) for history in histories
+                ),
+            }
+        )
+        panels[f"{model}: {histories[0][0]['phase']}"] = {
+            side: [[row[side]["loss"] for row in history] for history in histories]
+            for side in ("train", "validation")
+        }
+    lab.report.tables["First-layer filters"] = rows
+    lab.report.pictures["loss.png"] = loss_curves(panels, len(panels), "loss")
+
+
+def _pretrained(
+    lab: Lab, data: Dataset, model: str, seed: int
+) -> tuple[nn.Sequential, Array, History]:
+    """A model's first phase alone: the encoder with its head, some test frames, and the history.
+
+    An ordinary run drops the head, so this keeps the phase's own checkpoint instead.
+    """
+    lab.say(f"\n{lab.report.title}: seed {seed}, {model}")
+    recipe, split = recipe_for(model), split_data(data, seed=seed)
+    size = data.preprocessing.height, data.preprocessing.width
+    shape = recipe.clip_shape(data.lengths[split.train], *size)
+    manual_seed(seed)
+    untrained = recipe.build(shape, len(data.labels))
+    limit = {"epochs": lab.epochs} if lab.epochs else {}
+    job = Job(recipe, untrained, shape, data.labels, data, split, seed, lab.device, None, limit)
+    phase = recipe.pretraining(job)[0]()
+
+    # The name ties the file to these clips, so other data can never go on from it.
+    clips = zlib.crc32(data.fingerprints.tobytes() + repr(data.preprocessing).encode())
+    checkpoint = lab.out / RUNS / f"seed-{seed}" / f"{model}-{clips:08x}.safetensors"
+    checkpoint.parent.mkdir(parents=True, exist_ok=True)
+    network = phase.module
+    assert isinstance(network, nn.Sequential)
+    history = fit(
+        network, phase, seed=seed, device=lab.device, checkpoint=checkpoint, progress=lab.progress
+    )
+    ((frames,),) = mouths(job, split.test, FRAMES).in_order(FRAMES)
+    return network.to("cpu"), frames, history
+
+
+def _draw(lab: Lab, model: str, network: nn.Sequential, frames: Array, maps: Array) -> None:
+    picture = mosaics({f"{model}: the first layer's maps": maps[0].transpose(2, 0, 1)}, columns=8)
+    lab.report.pictures[f"features-{model}.png"] = picture
+    if model == AUTOENCODER:
+        with no_grad():
+            redrawn = network(Tensor(frames[:SHOWN])).numpy()
+        both = {"test frames": frames[:SHOWN, ..., 0], "reconstructions": redrawn[..., 0]}
+        lab.report.pictures["reconstructions.png"] = mosaics(both, columns=SHOWN)

@@ -1,0 +1,200 @@
+"""Where an experiment runs: its folder, the user's options, and the ordinary training code.
+
+experiment.json   format, version, the experiment's name, and the options that it began with
+runs/             one ordinary run for each seed and condition
+results.md, results.json, *.png
+"""
+
+import json
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tinylip.errors import InputError, listing
+from tinylip.lipreading.data import Dataset, Split, is_prepared, load_data, open_data
+from tinylip.lipreading.data.dataset import count
+from tinylip.lipreading.data.layouts import open_source
+from tinylip.lipreading.data.source import Recording
+from tinylip.lipreading.experiments.report import Report
+from tinylip.lipreading.recipe import Recipe
+from tinylip.lipreading.runs import LOCK, SIDES, Run
+from tinylip.lipreading.training import train
+from tinylip.lipreading.words import WordEvaluation
+from tinylip.training.fit import History
+from tinylip.training.plots import confusion
+from tinylip.training.storage import PARTIAL, write_json
+
+FORMAT, VERSION = "tinylip experiment", 1
+MANIFEST, RUNS = "experiment.json", "runs"
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What the tables need of one finished run. `history` is its main phase's."""
+
+    history: History
+    test: WordEvaluation
+    parameters: int
+
+    @staticmethod
+    def of(run: Run) -> "Trial":
+        assert isinstance(run.evaluation, WordEvaluation)
+        history = [row for row in run.history if row["phase"] == run.recipe.name]
+        if not history:
+            raise InputError(f"{run.path} has lost its history. Delete that folder to train again")
+        parameters = sum(x.size for x in run.model.parameters())
+        return Trial(history, run.evaluation, parameters)
+
+    @property
+    def kept(self) -> dict[str, Any]:
+        return next(row for row in self.history if row["kept"])
+
+    @property
+    def epoch_seconds(self) -> float:
+        """The median, as the first epoch may include compiling the kernels."""
+        return float(np.median([row["seconds"] for row in self.history]))
+
+    def losses(self, side: str = "train") -> list[float]:
+        return [row[side]["loss"] for row in self.history]
+
+
+@dataclass
+class Lab:
+    """See `reproduce` for the attributes. An experiment adds what it finds to `report`."""
+
+    out: Path
+    seeds: range
+    data: Path | None = None
+    target: Path | None = None
+    words: Sequence[str] | None = None
+    target_words: Sequence[str] | None = None
+    speakers: Sequence[str] | None = None
+    crop: str | None = None
+    box: tuple[int, ...] | None = None
+    epochs: int | None = None
+    device: str = "cpu"
+    progress: bool = False
+    report: Report = field(default_factory=Report)
+
+    def say(self, text: str) -> None:
+        if self.progress:
+            print(text, file=sys.stderr, flush=True)
+
+    def load(self, words: Sequence[str] | None = None) -> Dataset:
+        """The main data. Of raw video, only `words` are prepared."""
+        assert self.data is not None
+        chosen = {"words": words, "speakers": self.speakers, "crop": self.crop, "box": self.box}
+        return load_data(self.data, progress=self.progress, **chosen)  # type: ignore[arg-type]
+
+    def describe(self, role: str, data: Dataset, split: Split | None = None) -> None:
+        """State what the figures were measured on."""
+        speakers = f" by {count(len(data.speakers), 'speaker')}" if any(data.speakers) else ""
+        note = (
+            f"{role}: {data.layout}, {count(len(data), 'clip')} of {len(data.labels)} words "
+            f"({listing(data.labels, 10)}){speakers}. Chance is {1 / len(data.labels):.1%}."
+        )
+        if split:
+            sizes = ", ".join(f"{len(getattr(split, side)):,} {side}" for side in SIDES)
+            note += f" Split {split.description}: {sizes}."
+        self.report.notes += [note, *(split.notes if split else ())]
+
+    def train(
+        self, name: str, seed: int, data: Dataset, split: Split, recipe: Recipe, **options: Any
+    ) -> Run:
+        """One ordinary run, which goes on where it stopped, or is only opened if it finished."""
+        folder = self.out / RUNS / f"seed-{seed}" / name
+        self.say(f"\n{self.report.title}: seed {seed}, {name}")
+        if self.epochs:
+            options["epochs"] = self.epochs
+        how: dict[str, Any] = {"device": self.device, "progress": self.progress, "resume": True}
+        return train(data, folder, recipe, seed=seed, split=split, **how, **options)
+
+
+def layout_of(path: Path) -> str:
+    """Which data set this is, without preparing it."""
+    return open_data(path).layout if is_prepared(path) else open_source(path).layout
+
+
+def contents_of(path: Path) -> tuple[list[str], list[str]]:
+    """Its words and its speakers, likewise."""
+    if is_prepared(path):
+        data = open_data(path)
+        return list(data.labels), list(data.speakers)
+    recordings = (each for each in open_source(path).scan() if isinstance(each, Recording))
+    said = {
+        (cut.label, cut.speaker) for each in recordings for cut in each.cuts if not cut.sentence
+    }
+    return sorted({word for word, _ in said}), sorted({speaker for _, speaker in said})
+
+
+def pooled_confusion(trials: Sequence[Trial], title: str) -> bytes:
+    """One picture of the test clips of all the seeds and folds."""
+    counts = np.sum([trial.test.confusion for trial in trials], axis=0)
+    return confusion(counts, trials[0].test.labels, title)
+
+
+def narrowed(split: Split, whole: Dataset, part: Dataset) -> Split:
+    """The split of `whole`, for the clips of it that make up `part`."""
+    sides = {side: part.find(whole.fingerprints[getattr(split, side)]) for side in SIDES}
+    if not all(map(len, sides.values())):
+        raise InputError(
+            f"there are too few clips of {listing(part.labels)} to train, validate and test on"
+        )
+    return replace(split, notes=(), **sides)
+
+
+@contextmanager
+def claim(out: Path, name: str, options: dict[str, Any]) -> Iterator[None]:
+    """Hold a folder that is new, empty, or this same experiment's. Nothing in it is removed."""
+    from filelock import FileLock, Timeout
+
+    def contents() -> set[str]:
+        ours = {LOCK, f".{MANIFEST}{PARTIAL}", ".DS_Store"}
+        return {entry.name for entry in out.iterdir()} - ours
+
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out} is a file. Give --out a new or empty folder")
+    if out.exists() and contents() and MANIFEST not in contents():
+        raise InputError(f"{out} already holds other files. Give --out a new or empty folder")
+    out.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(out / LOCK, timeout=0).acquire()
+    except Timeout:
+        raise InputError(f"another process is running an experiment in {out}") from None
+    with lock:
+        manifest = {"format": FORMAT, "version": VERSION, "experiment": name, "options": options}
+        if contents():
+            _check_same(out, json.loads(json.dumps(manifest)))
+        write_json(out / MANIFEST, manifest)
+        try:
+            yield
+        finally:
+            if contents() == {MANIFEST}:  # a refusal before any work must not bind the folder
+                (out / MANIFEST).unlink()
+
+
+def _check_same(out: Path, manifest: dict[str, Any]) -> None:
+    """Whether the clips are the same is for each run to check."""
+    try:
+        stored = json.loads((out / MANIFEST).read_bytes())
+        began = stored["experiment"], stored["format"], stored["version"] > VERSION
+        options = dict(stored["options"])
+    except (LookupError, RecursionError, TypeError, ValueError):
+        raise InputError(f"{out / MANIFEST} is damaged, or tinylip did not write it") from None
+    if began[1:] != (FORMAT, False):
+        raise InputError(f"a newer tinylip, or another program, wrote {out / MANIFEST}")
+    if began[0] != manifest["experiment"]:
+        raise InputError(f"{out} holds the experiment {began[0]!r}. Give --out another folder")
+    for name, value in manifest["options"].items():
+        if value != (old := options.get(name)):
+            flag = f"--{name.replace('_', '-')}"
+            how = f"without {flag}" if old is None else f"with {flag} {old}"
+            raise InputError(
+                f"the experiment in {out} began {how}. Do the same to go on with it, "
+                "or give --out another folder"
+            )
