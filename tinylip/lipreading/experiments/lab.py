@@ -9,7 +9,7 @@ import json
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -140,12 +140,12 @@ def pooled_confusion(trials: Sequence[Trial], title: str) -> bytes:
 
 def narrowed(split: Split, whole: Dataset, part: Dataset) -> Split:
     """The split of `whole`, for the clips of it that make up `part`."""
-    sides = {side: part.find(whole.fingerprints[getattr(split, side)]) for side in SIDES}
-    if not all(map(len, sides.values())):
+    sides = [part.find(whole.fingerprints[getattr(split, side)]) for side in SIDES]
+    if not all(map(len, sides)):
         raise InputError(
             f"there are too few clips of {listing(part.labels)} to train, validate and test on"
         )
-    return replace(split, notes=(), **sides)
+    return Split(sides[0], sides[1], sides[2], split.description)
 
 
 @contextmanager

@@ -85,7 +85,7 @@ def miracl_independent(lab: Lab) -> None:
             model: share(trial.test.accuracy for trial in each[fold :: len(data.speakers)])
             for model, each in trials.items()
         }
-        rows.append({"fold": fold + 1, "test speaker": speaker} | results)
+        rows.append({"fold": fold + 1, "test speaker": speaker, **results})
         accuracies[f"{fold + 1}: {short(speaker)}"] = results[AUTOENCODER].mean
     lab.report.tables["Test accuracy of each fold"] = rows
     lab.report.pictures["speakers.png"] = bars(accuracies, f"{AUTOENCODER}: test accuracy", ".0%")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean, stdev
-from typing import Any, TypeAlias
+from typing import Any, SupportsFloat, TypeAlias
 
 from tinylip.training.storage import write_atomically, write_json
 
@@ -32,7 +32,7 @@ def share(values: Iterable[float]) -> Figure:
     return Figure(tuple(map(float, values)), ".1%")
 
 
-def number(values: Iterable[float], form: str = ".3g") -> Figure:
+def number(values: Iterable[SupportsFloat], form: str = ".3g") -> Figure:
     return Figure(tuple(map(float, values)), form)
 
 
@@ -72,8 +72,9 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         def plain(cell: object) -> object:
-            is_figure = isinstance(cell, Figure)
-            return {"mean": cell.mean, "values": list(cell.values)} if is_figure else cell
+            if isinstance(cell, Figure):
+                return {"mean": cell.mean, "values": list(cell.values)}
+            return cell
 
         tables = {
             title: [{column: plain(cell) for column, cell in row.items()} for row in rows]
