@@ -12,6 +12,7 @@ from benchmarks.workload import (
     CTC,
     CrossEntropy,
     SpelledOut,
+    SquaredError,
     Workload,
     library_of,
     noise,
@@ -20,6 +21,8 @@ from benchmarks.workload import (
 from tinylip import nn
 from tinylip.lipreading import build_model
 from tinylip.lipreading.clips import ClipShape
+from tinylip.lipreading.models.parekh import frame_encoder
+from tinylip.lipreading.models.pretraining import Decoder
 from tinylip_kernels.geometry import Shape
 
 
@@ -54,6 +57,13 @@ def _lipnet() -> Workload:
     return Workload(nn.Sequential(perturbed(model), loss), noise(8, *clip, 1))
 
 
+def _autoencoder() -> Workload:
+    """The first phase of `cae-lstm`. At this size the decoder has nothing to trim."""
+    encoder, decoder, frames = frame_encoder(28, 72), Decoder(28, 72), noise(16, 28, 72, 1)
+    model = nn.Sequential(encoder, SpelledOut(decoder, decoder.layers))
+    return Workload(nn.Sequential(perturbed(model), SquaredError(frames)), frames)
+
+
 def _with_motion(clips: Any) -> Any:
     motion = clips - clips.mean(axis=1, keepdims=True)
     return library_of(clips).concatenate([clips, 3 * motion], axis=-1)
@@ -73,5 +83,6 @@ STEPS: dict[str, Callable[[], Workload]] = {
     "lstm-512": _lstm_512,
     "tinylip": _tinylip,
     "lipnet": _lipnet,
+    "autoencoder": _autoencoder,
 }
 INFERENCE: Suite = {name: partial(_inference, build) for name, build in STEPS.items()}

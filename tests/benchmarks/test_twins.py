@@ -8,7 +8,17 @@ import pytest
 import tinylip as tl
 from benchmarks.engines import ENGINES, ours
 from benchmarks.harness.agreement import compare
-from benchmarks.workload import CTC, CrossEntropy, SquaredError, Task, Workload, noise, perturbed
+from benchmarks.suites.models import INFERENCE
+from benchmarks.workload import (
+    CTC,
+    CrossEntropy,
+    SquaredError,
+    Task,
+    Workload,
+    layers_of,
+    noise,
+    perturbed,
+)
 from tinylip import nn
 
 
@@ -81,3 +91,12 @@ def test_jax_agrees():
             row = track.race("twin", workload, 0.001)
             assert row.judge == "jax"
             assert row.entries["reference"].error < 1e-3, row
+
+
+@pytest.mark.parametrize("name", ["tinylip", "lipnet", "autoencoder"])
+def test_a_spelled_out_model_still_matches_its_forward_method(name):
+    workload = INFERENCE[name]()
+    model, x = workload.model.eval(), tl.Tensor(workload.x)
+    with tl.use_backend("reference"), tl.no_grad():
+        row = nn.Sequential(*layers_of(model))
+        np.testing.assert_allclose(row(x).numpy(), model(x).numpy(), atol=1e-6)
