@@ -61,6 +61,8 @@ BUGS = {
         VECTOR,
         "[2]",
     ),
+    "tiny input": (np.exp, lambda g, x: 1.01 * g * np.exp(x), 1e-12 * VECTOR, "1.01 times"),
+    "huge input": (np.sin, lambda g, x: 1.01 * g * np.cos(x), 1e6 + VECTOR, "1.01 times"),
     "NaN": (np.sin, lambda g, x: spoiled(g * np.cos(x), 3, np.nan), SQUARE, "NaN"),
     "infinity": (np.sin, lambda g, x: spoiled(g * np.cos(x), 3, np.inf), LARGE, "infinite"),
     "zeros": (np.sin, lambda g, x: 0 * g, SQUARE, "all zeros"),
@@ -263,6 +265,12 @@ def test_a_whole_lip_reader_passes():
     assert len(report.rows) == 9
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_the_many_kinks_of_a_large_input_hide_no_error(seed):
+    report = tl.gradcheck(relu(1.005), normal(300_000, seed=seed), seed=seed, directions=1)
+    assert not report
+
+
 def test_randomness_that_cannot_be_held_still_is_named():
     generator = np.random.default_rng(0)
     assert "different results" in tl.gradcheck(lambda x: x * generator.random(4), VECTOR).problem
@@ -320,6 +328,11 @@ def test_an_exception_in_the_function_passes_through_and_restores_the_input():
         (lambda x: x * 1e150, VECTOR * 1e100),
         (ops.concatenate, [VECTOR, np.zeros(0)]),
         (ops.tanh, np.array(0.5)),
+        (ops.tanh, 0.5),
+        (ops.tanh, [0.5, 1]),
+        (sine(lambda g, x: g * np.cos(x)), 1e6 + SQUARE),
+        (lambda x: x / ops.sqrt((x * x).sum()), 1e-12 * VECTOR),
+        (ops.sqrt, np.array([1e-14, 1])),
     ],
 )
 def test_awkward_but_right_gradients_pass(function, x):
@@ -328,12 +341,36 @@ def test_awkward_but_right_gradients_pass(function, x):
         assert report, report
 
 
+def test_a_gradient_that_cancels_to_zero_passes():
+    """On identical rows, batch norm gives zeros whatever came before, but magnifies rounding."""
+    model = nn.Sequential(nn.Dense(3, 3), nn.Softmax(), nn.BatchNorm(3))
+    for seed in range(6):
+        report = tl.gradcheck(model, np.tile(normal(3, seed=seed), (2, 1)), seed=seed)
+        assert report, report
+        assert report.error < 1e-3
+
+
 def test_only_inputs_that_require_a_gradient_are_checked_if_any_does():
     x = tl.Tensor(VECTOR, requires_grad=True)
     with tl.no_grad():
         report = tl.gradcheck(lambda x, t, same: x * t.detach() * same, x, tl.Tensor(VECTOR), x)
     assert report
     assert [row.name for row in report.rows] == ["x"]
+
+
+def test_a_pass_that_shows_little_says_so():
+    assert "too small to measure" in str(tl.gradcheck(ops.sigmoid, VECTOR + 40).notes)
+    assert not tl.gradcheck(ops.sigmoid, VECTOR).notes
+    odd = tl.gradcheck(np.abs, np.zeros(1), backward=lambda g, x: g * np.where(x, np.sign(x), 50))
+    assert "not even between" in odd.notes[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_half_a_percent_is_caught_behind_every_op(case):
+    skewed = tl.custom_op(lambda x: (x, lambda g: 1.005 * g))
+    report = tl.gradcheck(lambda x, *rest: case.function(skewed(x), *rest), *case.inputs())
+    assert "1.005 times" in report.cause
 
 
 def test_a_result_that_is_not_finite_names_the_op():

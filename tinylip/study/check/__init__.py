@@ -14,7 +14,7 @@ from tinylip.study.check.blame import blame, first_non_finite
 from tinylip.study.check.causes import likely_cause
 from tinylip.study.check.compare import Settings, compare
 from tinylip.study.check.differences import length
-from tinylip.study.check.report import Fault, Report
+from tinylip.study.check.report import Element, Fault, Report
 from tinylip.study.check.subject import Subject, borrowed, sandboxed
 from tinylip.study.watching import in_engine, source_at, source_of, watching
 from tinylip.tensor import Tensor
@@ -158,15 +158,25 @@ def _notes_on_rows(report: Report) -> list[str]:
     notes = []
     for row in report.rows:
         if row.kink and row.order == 1:
-            kink = row.kink
-            notes.append(
-                f"a kink at {kink.named(row.name)}: the slope is {kink.left:.4g} to the left and "
-                f"{kink.right:.4g} to the right, and backward gives {kink.claimed:.4g}. No "
-                "derivative exists there, so the check moved to a point close by"
-            )
+            notes.append(_note_on_kink(row.kink, row.name))
         if row.passed and row.doubt > 1e-4:
             notes.append(
                 f"rounding inside the function, as from float32, could hide an error of "
                 f"{row.doubt:.0e} in the gradient for {row.name}"
             )
+    if report and not any(row.measurable for row in report.rows):
+        notes.append("every slope here is zero, or too small to measure, so this shows little")
     return notes
+
+
+def _note_on_kink(kink: Element, name: str) -> str:
+    moved = "so the check moved to a point close by"
+    if not np.isfinite([kink.left, kink.right]).all():
+        return f"{kink.named(name)} is at the edge of the function's domain, {moved}"
+    off_centre = abs(2 * kink.claimed - kink.left - kink.right)
+    outside = ", which is not even between them" * (off_centre > 1.01 * abs(kink.right - kink.left))
+    return (
+        f"a kink at {kink.named(name)}: the slope is {kink.left:.4g} to the left and "
+        f"{kink.right:.4g} to the right, and backward gives {kink.claimed:.4g}{outside}. "
+        f"No derivative exists there, {moved}"
+    )

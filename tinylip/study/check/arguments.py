@@ -17,6 +17,8 @@ def bind(
     function: Callable[..., Any], arguments: Sequence[Any]
 ) -> tuple[Callable[[], Any], dict[str, Tensor]]:
     given = [_as_leaves(argument) for argument in arguments]
+    if not any(isinstance(x, Module) for x in (function, *given)) and not list(tensors_in(given)):
+        given = [Tensor(x, dtype=np.float64) if _plain_floats(x) else x for x in given]
     inputs: dict[str, Tensor] = {}
     parameters: dict[str, Tensor] = {}
     if isinstance(owner := getattr(function, "__self__", function), Module):
@@ -94,6 +96,13 @@ def _as_leaves(argument: Any) -> Any:
     if type(argument) in (list, tuple):
         return type(argument)(map(_as_leaves, argument))
     return argument
+
+
+def _plain_floats(argument: Any) -> bool:
+    """Beside tensors, a Python float is a setting. Without any, it must be what is checked."""
+    if isinstance(argument, list):
+        return any(map(_plain_floats, argument))
+    return isinstance(argument, float | np.floating)
 
 
 def _names(function: Callable[..., Any], count: int) -> list[str]:

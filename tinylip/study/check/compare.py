@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tinylip.study.check.differences import EPSILON, Probe, Verdict, length, scale_of
+from tinylip.study.check.differences import Probe, Verdict, length, scale_of
 from tinylip.study.check.report import Element, Row
 from tinylip.study.check.subject import Point, Subject
 from tinylip_kernels import Array
@@ -72,18 +72,18 @@ def _compare_at(
             Probe(subject, point, which, upstream, centre),
             gradient,
             settings,
-            floor=16 * EPSILON * float(largest),
+            float(largest),
         )
         for which, gradient in enumerate(gradients)
     ]
 
 
-def _compare_input(probe: Probe, gradient: Array, settings: Settings, floor: float) -> Finding:
+def _compare_input(probe: Probe, gradient: Array, settings: Settings, largest: float) -> Finding:
     by_element = gradient.size <= settings.elements
     row = Row(probe.subject.names[probe.which], gradient.shape, by_element)
 
     def judge(direction: Array) -> Verdict:
-        return probe.judge(direction, gradient, settings.rtol, floor)
+        return probe.judge(direction, gradient, settings.rtol, largest)
 
     def describe(element: int, verdict: Verdict) -> Element:
         unit, found = float(probe.scale.flat[element]), verdict.difference
@@ -128,8 +128,9 @@ def _compare_input(probe: Probe, gradient: Array, settings: Settings, floor: flo
         size = length(gradient * direction) if not by_element else 0.0
         size = size or float(np.abs(gradient).max() * np.abs(direction).max())
         miss = abs(verdict.difference.slope - float(np.vdot(gradient, direction)))
-        if size > 4 * verdict.doubt:  # or else the gradient is zero, to within rounding
+        if size > 20 * verdict.doubt:  # or else the gradient is zero, to within rounding
             error, doubt = max(error, miss / size), max(doubt, 4 * verdict.doubt / size)
+            row = row if row.measurable else replace(row, measurable=True)
     row = replace(
         row, passed=worst is None, checked=checked, error=error, doubt=doubt, worst=worst, kink=kink
     )

@@ -49,6 +49,7 @@ class Probe:
         self.subject, self.point, self.which = subject, point, which
         self.upstream, self.centre = upstream, centre
         self.sizes = np.abs(np.nan_to_num(point[which], posinf=0, neginf=0))
+        self.magnitude = length(upstream * centre)  # of the terms of L
         self.scale = scale_of(point[which])
 
     def along(self, element: int) -> Array:
@@ -72,27 +73,39 @@ class Probe:
         after = float(np.vdot(self.upstream, self.change(step * direction)))
         return Difference(step, 0 - before / step, after / step)
 
-    def judge(self, direction: Array, gradient: Array, rtol: float, floor: float) -> Verdict:
-        """Is `gradient` right along `direction`? Errors below `floor` are its own rounding."""
-        terms = gradient * direction
-        claimed, size = float(terms.sum()), length(terms)
-        if np.count_nonzero(direction) > 1:
+    def judge(self, direction: Array, gradient: Array, rtol: float, largest: float) -> Verdict:
+        """Is `gradient` right along `direction`? `largest` is the largest of any input's."""
+        terms, reach = gradient * direction, length(direction)
+        if many := np.count_nonzero(direction) > 1:
             rtol /= 10  # a random direction dilutes the error of a single element
-        tolerance = rtol * size + floor * length(direction)
+        floor = 16 * EPSILON * largest * reach  # the backward pass rounds too
+        claimed, tolerance = float(terms.sum()), rtol * length(terms) + floor
         # Rounding, in the results and in the shifted input, makes L this uncertain.
-        noise = EPSILON * (length(self.upstream * self.centre) + length(gradient * self.sizes))
+        noise = EPSILON * (self.magnitude + length(gradient * self.sizes))
+
         tried: list[Difference] = []
         for step in STEPS:
-            found = self.difference(direction, step)
+            tried.append(found := self.difference(direction, step))
             if abs(found.slope - claimed) <= tolerance and abs(found.bend) <= 100 * tolerance:
-                return Verdict("right", found)
-            tried.append(found)
+                return Verdict("right", found, floor)
             if len(tried) == 2 and _is_kink(tried[0], found, noise):
                 return Verdict("kink", found)
-        best, doubt = _most_trusted(tried, noise)
+
+        best, doubt = _most_trusted(tried, noise, enough=tolerance / 30)
         if not isfinite(doubt):
             return Verdict("kink", tried[0])  # on the edge of the domain
-        agrees = abs(best.slope - claimed) <= tolerance + 4 * doubt
+        # Steps are relative to the input. If that is tiny, rounding may swamp even the largest.
+        while doubt > tolerance and best is max(tried) and best.step * reach < 1e-3:
+            tried.append(self.difference(direction, 10 * best.step))
+            best, doubt = _most_trusted(tried, noise, enough=tolerance / 30)
+        if many and doubt > 1e-4 * abs(claimed):
+            # Moving every element of a large network crosses kinks, which pass for rounding.
+            sharper = _most_trusted(tried, noise, enough=tolerance / 30, small=1e-8)
+            best, doubt = min((best, doubt), sharper, key=lambda estimate: estimate[1])
+        if abs(best.slope) <= doubt:  # terms that should cancel to zero leave more rounding behind
+            doubt += 1e-11 * (largest * reach + self.magnitude)
+        closest = min(abs(d.slope - claimed) for d in tried if isfinite(d.slope))
+        agrees = abs(best.slope - claimed) <= tolerance + 4 * doubt or closest < tolerance
         return Verdict("right" if agrees else "wrong", best, doubt)
 
 
@@ -117,17 +130,34 @@ def _is_kink(coarse: Difference, fine: Difference, noise: float) -> bool:
     return corner or (jump and abs(fine.bend * fine.step) > 1e-5 * noise / EPSILON)
 
 
-def _most_trusted(tried: list[Difference], noise: float) -> tuple[Difference, float]:
+def _most_trusted(
+    tried: list[Difference], noise: float, enough: float, small: float = 1e-5
+) -> tuple[Difference, float]:
     """The difference that best agrees with the next smaller step, and its error bar."""
-    ladder = sorted((d for d in tried if isfinite(d.slope)), reverse=True)
+    ladder = _within_curvature(sorted((d for d in tried if isfinite(d.slope)), reverse=True))
     # Small steps differ by rounding alone. That reveals cancellation, or float32, inside.
     for coarse, fine in pairwise(ladder):
-        if coarse.step <= 1e-5 or (coarse.left and coarse.right and not (fine.left and fine.right)):
+        if coarse.step <= small or (
+            coarse.left and coarse.right and not (fine.left and fine.right)
+        ):
             noise = max(noise, abs(coarse.slope - fine.slope) * fine.step)
     best, least = tried[0], inf
-    for coarse, fine in pairwise(ladder):
+    for fine, coarse in pairwise(reversed(ladder)):
         unexplained_bend = abs(fine.bend - coarse.bend * fine.step / coarse.step)
         doubt = abs(coarse.slope - fine.slope) + unexplained_bend + 2 * noise / coarse.step
-        if doubt < least:
+        # A larger step may sharpen what the smaller ones found, but not contradict it.
+        if doubt < least and not abs(coarse.slope - best.slope) > 10 * least:
             best, least = coarse, doubt
+        if least <= enough:
+            break
     return best, least
+
+
+def _within_curvature(ladder: list[Difference]) -> list[Difference]:
+    """Where a tenth of the step gives a hundredth of the error, larger steps can only mislead."""
+    for at in reversed(range(len(ladder) - 3)):
+        coarse, middle, fine = (d.slope for d in ladder[at : at + 3])
+        gap = abs(coarse - middle)
+        if 1e-5 * abs(fine) < gap < abs(fine) and 80 < gap / (abs(middle - fine) or inf) < 120:
+            return ladder[at + 2 :]
+    return ladder

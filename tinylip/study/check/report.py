@@ -42,6 +42,7 @@ class Row:
     checked: int = 0  # elements or directions
     error: float = 0.0
     doubt: float = 0.0  # the relative error that rounding could hide
+    measurable: bool = False  # whether any slope stood out from rounding
     worst: Element | None = None
     kink: Element | None = None
 
