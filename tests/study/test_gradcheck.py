@@ -244,6 +244,14 @@ def test_float32_inside_the_function_raises_no_alarm_and_hides_no_error(seed):
     assert not check(1.01)
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_a_float32_loss_beside_a_float64_penalty_raises_no_alarm(seed):
+    def loss(x):
+        return ops.tanh(x.astype("f4")).mean() + 1e-3 * (x * x).sum()
+
+    assert tl.gradcheck(loss, normal(20, 20, seed=seed), seed=seed)
+
+
 def test_dropout_is_held_still_and_hides_no_error():
     report = tl.gradcheck(ops.dropout, SQUARE)
     assert report

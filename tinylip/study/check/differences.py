@@ -76,7 +76,7 @@ class Probe:
     def judge(self, direction: Array, gradient: Array, rtol: float, largest: float) -> Verdict:
         """Is `gradient` right along `direction`? `largest` is the largest of any input's."""
         terms, reach = gradient * direction, length(direction)
-        if many := np.count_nonzero(direction) > 1:
+        if np.count_nonzero(direction) > 1:
             rtol /= 10  # a random direction dilutes the error of a single element
         floor = 16 * EPSILON * largest * reach  # the backward pass rounds too
         claimed, tolerance = float(terms.sum()), rtol * length(terms) + floor
@@ -91,22 +91,30 @@ class Probe:
             if len(tried) == 2 and _is_kink(tried[0], found, noise):
                 return Verdict("kink", found)
 
-        best, doubt = _most_trusted(tried, noise, enough=tolerance / 30)
+        best, doubt = self._estimate(direction, tried, noise, tolerance)
         if not isfinite(doubt):
             return Verdict("kink", tried[0])  # on the edge of the domain
-        # Steps are relative to the input. If that is tiny, rounding may swamp even the largest.
-        while doubt > tolerance and best is max(tried) and best.step * reach < 1e-3:
-            tried.append(self.difference(direction, 10 * best.step))
-            best, doubt = _most_trusted(tried, noise, enough=tolerance / 30)
-        if many and doubt > 1e-4 * abs(claimed):
-            # Moving every element of a large network crosses kinks, which pass for rounding.
-            sharper = _most_trusted(tried, noise, enough=tolerance / 30, small=1e-8)
-            best, doubt = min((best, doubt), sharper, key=lambda estimate: estimate[1])
         if abs(best.slope) <= doubt:  # terms that should cancel to zero leave more rounding behind
             doubt += 1e-11 * (largest * reach + self.magnitude)
         closest = min(abs(d.slope - claimed) for d in tried if isfinite(d.slope))
         agrees = abs(best.slope - claimed) <= tolerance + 4 * doubt or closest < tolerance
         return Verdict("right" if agrees else "wrong", best, doubt)
+
+    def _estimate(
+        self, direction: Array, tried: list[Difference], noise: float, tolerance: float
+    ) -> tuple[Difference, float]:
+        """The best slope that can be had, and its error bar."""
+        best, doubt = _most_trusted(tried, noise, tolerance)
+        # Steps are relative to the input. If that is tiny, rounding may swamp even the largest.
+        while doubt > tolerance and best is max(tried) and best.step * length(direction) < 1e-3:
+            tried.append(self.difference(direction, 10 * best.step))
+            best, doubt = _most_trusted(tried, noise, tolerance)
+        # Moving every element of a large network crosses kinks, which pass for rounding.
+        if np.count_nonzero(direction) > 1 and doubt > 100 * tolerance:
+            fine, less = _most_trusted(tried, noise, tolerance, small=1e-8)
+            if less < doubt and abs(fine.slope - best.slope) < 4 * doubt:
+                return fine, less
+        return best, doubt
 
 
 def scale_of(x: Array) -> Array:
@@ -131,16 +139,16 @@ def _is_kink(coarse: Difference, fine: Difference, noise: float) -> bool:
 
 
 def _most_trusted(
-    tried: list[Difference], noise: float, enough: float, small: float = 1e-5
+    tried: list[Difference], noise: float, tolerance: float, small: float = 1e-5
 ) -> tuple[Difference, float]:
     """The difference that best agrees with the next smaller step, and its error bar."""
     ladder = _within_curvature(sorted((d for d in tried if isfinite(d.slope)), reverse=True))
     # Small steps differ by rounding alone. That reveals cancellation, or float32, inside.
     for coarse, fine in pairwise(ladder):
-        if coarse.step <= small or (
-            coarse.left and coarse.right and not (fine.left and fine.right)
-        ):
+        if coarse.step <= small:
             noise = max(noise, abs(coarse.slope - fine.slope) * fine.step)
+        if coarse.left and coarse.right and not (fine.left and fine.right):  # rounded away
+            noise = max(noise, max(abs(coarse.left), abs(coarse.right)) * fine.step)
     best, least = tried[0], inf
     for fine, coarse in pairwise(reversed(ladder)):
         unexplained_bend = abs(fine.bend - coarse.bend * fine.step / coarse.step)
@@ -148,7 +156,7 @@ def _most_trusted(
         # A larger step may sharpen what the smaller ones found, but not contradict it.
         if doubt < least and not abs(coarse.slope - best.slope) > 10 * least:
             best, least = coarse, doubt
-        if least <= enough:
+        if least <= tolerance / 30:
             break
     return best, least
 
