@@ -60,6 +60,19 @@ nav:
       - book/lips.md
   - Manual:
       - study.md
+      - engine.md
+      - kernels.md
+      - cuda.md
+      - benchmarks.md
+      - cli.md
+      - data.md
+      - video.md
+      - training.md
+      - reading.md
+      - runs.md
+      - export.md
+      - fit.md
+      - mpi.md
   - API:
       - api/tinylip.md
       - api/ops.md

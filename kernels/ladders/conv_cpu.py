@@ -4,9 +4,10 @@
 
 The block is a 3D convolution, a 2×2×2 max pool and a ReLU: x is (N, T, H, W, C) and w is
 (kT, kH, kW, C, F). To stay short, the steps have no bias, padding or stride, and the tiled ones
-need F to be a multiple of 16. The shipped kernel has none of these limits.
+need F to be a multiple of 32. The shipped kernel has none of these limits.
 """
 
+from collections.abc import Callable
 from itertools import product
 from math import prod
 
@@ -20,7 +21,7 @@ from tinylip_kernels.cpu.tiles import add_outer, load_each, look_up, spaced, sto
 from tinylip_kernels.cpu.vectors import item, lanes, select, splat
 from tinylip_kernels.geometry import DEAD, Shape, Window, conv_window, pool_window
 
-EIGHT = (0,) * 8  # a tuple's length is known when compiling, so loops over it unroll
+FOUR, EIGHT = (0,) * 4, (0,) * 8  # a tuple's length is known when compiling, so its loops unroll
 
 
 def windows(x: Array, w: Array) -> tuple[Window, Window]:
@@ -105,29 +106,31 @@ def tables(x: Array, w: Array) -> tuple[Array, Array]:
 
 
 @numba.njit(inline="always")
-def _tile(x: Array, w: Array, corners: Array, depths: Array, row: int, f: int, filters: int):
-    """Eight positions by one vector of filters. The sums never leave the registers."""
-    rows = look_up(spaced(EIGHT, row, len(corners) - 1, 1), corners)
+def _tile(x: Array, w: Array, rows: Shape, columns: Shape, depths: Array, filters: int):
+    """Eight vectors of sums, one for each row and column. They never leave the registers."""
     zero = splat(x, 0)
     sums = (zero, zero, zero, zero, zero, zero, zero, zero)
     for k in range(len(depths)):
-        sums = add_outer(sums, x, item(depths, k), rows, load_each(w, k * filters + f, (0,)))
+        sums = add_outer(sums, x, item(depths, k), rows, load_each(w, k * filters, columns))
     return sums
+
+
+@numba.njit(inline="always")
+def _rows(count: Shape, corners: Array, first: int) -> Shape:
+    """The corners of len(count) patches in a row. Past the end, the last one repeats."""
+    return look_up(spaced(count, first, len(corners) - 1, 1), corners, 0)
 
 
 @numba.njit
 def _tiles(y: Array, x: Array, w: Array, corners: Array, depths: Array, filters: int) -> None:
     for row in range(0, len(corners), 8):
         for f in range(0, filters, lanes(x)):
-            sums = _tile(x, w, corners, depths, row, f, filters)
+            sums = _tile(x, w, _rows(EIGHT, corners, row), (f,), depths, filters)
             store_each(y, f, spaced(EIGHT, row, len(corners) - 1, filters), sums)
 
 
 def tiled(x: Array, w: Array) -> Array:
-    """BLAS's own trick, a tile of sums in registers, on patches that are read where they lie.
-
-    It is no faster yet: a tile one vector wide makes nine loads for eight multiply-adds.
-    """
+    """BLAS's own trick, a tile of sums in registers, on patches that are read where they lie."""
     y, (corners, depths) = blank_output(x, w), tables(x, w)
     _tiles(y.ravel(), x.ravel(), w.ravel(), corners.ravel(), depths, w.shape[-1])
     return pool_and_relu(y)
@@ -140,24 +143,42 @@ def _pooled_tiles(
     for window in range(len(corners) // 8):
         for f in range(0, filters, lanes(x)):
             best = splat(x, 0)  # starting from zero is the ReLU
-            for member in _tile(x, w, corners, depths, 8 * window, f, filters):
+            for member in _tile(x, w, _rows(EIGHT, corners, 8 * window), (f,), depths, filters):
                 best = select(member > best, member, best)
             store_each(y, window * filters + f, (0,), (best,))
 
 
-def fused(x: Array, w: Array) -> Array:
+def fused(x: Array, w: Array, kernel: Callable[..., None] = _pooled_tiles) -> Array:
     """Make each tile one pooling window. Only its maximum is stored, and positions that the pool
     would drop are never computed."""
     (corners, depths), (t, i, j) = tables(x, w), windows(x, w)[1].out
     members = corners[:, : 2 * t, : 2 * i, : 2 * j].reshape(len(x), t, 2, i, 2, j, 2)
     by_window = members.transpose(0, 1, 3, 5, 2, 4, 6).ravel()
     y = np.empty((len(x), t, i, j, w.shape[-1]), x.dtype)
-    _pooled_tiles(y.ravel(), x.ravel(), w.ravel(), by_window, depths, w.shape[-1])
+    kernel(y.ravel(), x.ravel(), w.ravel(), by_window, depths, w.shape[-1])
     return y
 
 
+@numba.njit
+def _wide_tiles(y: Array, x: Array, w: Array, corners: Array, depths: Array, filters: int) -> None:
+    for window in range(len(corners) // 8):
+        for f in range(0, filters, 2 * lanes(x)):
+            columns, left, right = (f, f + lanes(x)), splat(x, 0), splat(x, 0)
+            for half in range(8 * window, 8 * window + 8, 4):
+                sums = _tile(x, w, _rows(FOUR, corners, half), columns, depths, filters)
+                for at in range(0, 8, 2):
+                    left = select(sums[at] > left, sums[at], left)
+                    right = select(sums[at + 1] > right, sums[at + 1], right)
+            store_each(y, window * filters, columns, (left, right))
+
+
+def widened(x: Array, w: Array) -> Array:
+    """Four positions by two vectors: the same eight multiply-adds, for six loads."""
+    return fused(x, w, _wide_tiles)
+
+
 def shipped(x: Array, w: Array) -> Array:
-    """Tiles several vectors wide, so that each value of x that is loaded serves more filters."""
+    """Fewer multiplications. Winograd's method needs 64 for a pooling window, in place of 216."""
     return cpu.conv_pool_forward(x, w, None, *windows(x, w), True)[0]
 
 
@@ -168,7 +189,8 @@ FORWARD = (
     Step("one matrix product (im2col)", im2col),
     Step("register tiles, no copy", tiled),
     Step("pool inside the tile", fused),
-    Step("wider tiles (shipped)", shipped),
+    Step("wider tiles", widened),
+    Step("Winograd (shipped)", shipped),
     Step("threads (shipped)", shipped, threaded=True),
 )
 
@@ -230,7 +252,7 @@ def problems(x_shape: Shape, w_shape: Shape) -> tuple[Problem, Problem]:
 
 
 if __name__ == "__main__":
-    small = problems((2, 5, 4, 7, 3), (3, 2, 3, 3, 16))
+    small = problems((2, 5, 4, 7, 3), (3, 2, 3, 3, 32))
     full = problems((4, 14, 15, 30, 16), (3, 3, 3, 16, 32))
     climb("Convolution, pool and ReLU: forward", FORWARD, small[0], full[0])
     climb("The same: the weights' gradient", BACKWARD, small[1], full[1])

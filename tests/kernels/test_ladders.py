@@ -12,7 +12,7 @@ LADDERS = Path(__file__).parents[2] / "kernels" / "ladders"
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "steps"), [("conv_cpu.py", 12), ("lstm_cpu.py", 7)])
+@pytest.mark.parametrize(("name", "steps"), [("conv_cpu.py", 13), ("lstm_cpu.py", 7)])
 def test_every_step_is_checked_and_timed(name, steps, monkeypatch, capsys):
     monkeypatch.syspath_prepend(LADDERS)
     monkeypatch.setattr("sys.argv", [name, "0.001"])
