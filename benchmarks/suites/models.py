@@ -21,6 +21,7 @@ from benchmarks.workload import (
 from tinylip import nn
 from tinylip.lipreading import build_model
 from tinylip.lipreading.clips import ClipShape
+from tinylip.lipreading.models.frontend import STILL
 from tinylip.lipreading.models.parekh import frame_encoder
 from tinylip.lipreading.models.pretraining import Decoder
 from tinylip_kernels.geometry import Shape
@@ -43,7 +44,7 @@ def _lstm_512() -> Workload:
 
 
 def _tinylip() -> Workload:
-    reader: Any = build_model("tinylip", clip := (29, 16, 24), classes=51)
+    reader: Any = build_model("tinylip", clip := (8, 24, 32), classes=51)
     reader.duration.freeze()  # the clips come without their durations
     body = _with_motion, reader.frontend.layers, reader.dropout, reader.gru
     head = (lambda outputs: outputs.mean(axis=1)), reader.dropout, reader.classifier
@@ -51,8 +52,8 @@ def _tinylip() -> Workload:
 
 
 def _lipnet() -> Workload:
-    reader: Any = build_model("lipnet", clip := (75, 16, 24), classes=28)
-    model = SpelledOut(reader, _with_motion, reader.frontend.layers, reader.speller)
+    reader: Any = build_model("lipnet", clip := (75, 24, 32), classes=28)
+    model = SpelledOut(reader, _with_motion, reader.frontend.layers, reader.context, reader.speller)
     loss = CTC(np.random.default_rng(0).integers(1, 28, (8, 25)), frames=75)
     return Workload(nn.Sequential(perturbed(model), loss), noise(8, *clip, 1))
 
@@ -66,7 +67,9 @@ def _autoencoder() -> Workload:
 
 def _with_motion(clips: Any) -> Any:
     motion = clips - clips.mean(axis=1, keepdims=True)
-    return library_of(clips).concatenate([clips, 3 * motion], axis=-1)
+    energy = (motion * motion).mean(axis=(1, 2, 3), keepdims=True)
+    library = library_of(clips)
+    return library.concatenate([clips, motion / library.sqrt(energy + STILL)], axis=-1)
 
 
 def _inference(build: Callable[[], Workload]) -> Workload:

@@ -26,7 +26,7 @@ def videos(word_videos, tmp_path_factory):
 def run(videos, tmp_path_factory):
     folder = tmp_path_factory.mktemp("sentences")
     data = prepare(videos, folder / "data", crop="none", height=8, width=16, workers=1)
-    return train(data, folder / "run", "lipnet", epochs=30)
+    return train(data, folder / "run", "lipnet", epochs=20)
 
 
 @pytest.fixture
@@ -41,7 +41,7 @@ def frames_of(file):
 
 def test_lipnet_learns_to_spell_unseen_clips(run):
     assert run.labels == ("<blank>", " ", "a", "e", "o")
-    assert run.history[0]["validation"]["wer"] > 0.5
+    assert run.history[-1]["validation"]["wer"] < run.history[0]["validation"]["wer"]
     assert run.evaluation.wer < 0.15
 
 

@@ -4,10 +4,12 @@ All of it is whole-batch array arithmetic on the batch's own device, so a CUDA g
 """
 
 from dataclasses import dataclass
+from math import pi
 from typing import ClassVar
 
 import numpy as np
 
+from tinylip.training.examples import Batch
 from tinylip_kernels import Array
 
 
@@ -40,27 +42,69 @@ def stretched(size: int, scale: Array, shift: Array) -> Array:
     return places
 
 
+def partners(x: Array) -> Array:
+    """For each example, another to be combined with. Batches are shuffled, so any will do."""
+    return np.concatenate([x[1:], x[:1]])
+
+
 @dataclass(frozen=True)
 class Reframing:
     """Moves, zooms and mirrors each clip, as another camera or face finder would have.
 
+    Each clip draws its own strength. The mild changes keep the fine detail that tells a known
+    speaker's words apart, and the strong ones prepare for new faces.
+
     Attributes:
         shift, zoom: the largest changes, as shares of the frame.
+        mirror: the share of clips that are mirrored.
     """
 
-    shift: float = 0.06
-    zoom: float = 0.1
-    mirror: bool = True
-    noise: ClassVar[int] = 5
+    shift: float = 0.12
+    zoom: float = 0.25
+    mirror: float = 0.5
+    noise: ClassVar[int] = 6
 
-    def __call__(self, clips: Array, noise: Array) -> Array:
-        """Clips are (N, T, H, W, 1), and noise is (N, 5) in [0, 1)."""
-        down, across, taller, wider, side = (2 * noise - 1).T[:, :, None]
+    def __call__(self, clips: Array, noise: Array, strength: float = 1) -> Array:
+        """Clips are (N, T, H, W, 1), and noise is (N, 6) in [0, 1)."""
+        own, side = strength * np.sqrt(noise[:, :1]), noise[:, 1:2]
+        down, across, taller, wider = (own * (2 * noise[:, 2:] - 1)).T[:, :, None]
         height, width = clips.shape[2:4]
-        direction = np.sign(side + 1e-9) if self.mirror else 1
+        direction = 1 - 2 * (side < self.mirror).astype(noise.dtype)
         rows = stretched(height, 1 + self.zoom * taller, self.shift * down)
         columns = stretched(width, (1 + self.zoom * wider) * direction, self.shift * across)
         # Each axis takes its turn in front, where a place selects one long run of memory.
         x = sampled(clips[..., 0].transpose(0, 2, 1, 3), rows)  # (N, H, T, W)
         x = sampled(x.transpose(0, 3, 2, 1), columns)  # (N, W, T, H)
         return x.transpose(0, 2, 3, 1).copy()[..., None]
+
+
+@dataclass(frozen=True)
+class Retiming:
+    """Plays each word faster or slower, earlier or later, and unevenly.
+
+    Attributes:
+        speed, shift: the largest changes, as shares of the clip.
+        bend: the most that the middle moves while both ends stay.
+    """
+
+    speed: float = 0.2
+    shift: float = 0.1
+    bend: float = 0.08
+    noise: ClassVar[int] = 4
+
+    def __call__(
+        self, clips: Array, durations: Array, noise: Array, strength: float = 1
+    ) -> tuple[Array, Array]:
+        """`durations` (N, 1) are logarithms, and noise is (N, 4) in [0, 1)."""
+        faster, later, bent, longer = (strength * (2 * noise - 1)).T[:, :, None]
+        frames = clips.shape[1]
+        arch = np.sin(count_to(frames, noise) * (pi / max(frames - 1, 1)))
+        times = stretched(
+            frames, 1 + self.speed * faster, self.shift * later + self.bend * bent * arch
+        )
+        return sampled(clips, times), durations + self.speed * longer
+
+
+def mixed(batch: Batch, shares: Array) -> Batch:
+    """Mixup (Zhang et al., 2018): blend each example, target and all, with its partner."""
+    return tuple(x + shares.reshape(-1, *[1] * (x.ndim - 1)) * (partners(x) - x) for x in batch)

@@ -1,13 +1,18 @@
 """What `tinylip` and `lipnet` share: convolutions that turn each frame into a vector."""
 
 from tinylip import nn, ops
-from tinylip.tensor import Tensor
+from tinylip.lipreading.augment import count_to
+from tinylip.tensor import Operand, Tensor, operands
 
-HEIGHT, WIDTH = 16, 24  # of the frames that are read
+HEIGHT, WIDTH = 24, 32  # of the frames that are read
+STILL = 1e-3  # the variance below which motion is taken for noise, and not scaled up
 
 
 class Frontend(nn.Module):
-    """From clips and their motion, both (N, T, H, W, 1), to features (N, T, F).
+    """From clips (N, T, H, W, 1) to features (N, T, F).
+
+    A second channel holds the motion: each frame's difference from the clip's mean frame, scaled
+    to unit variance. It shows little of whose face this is, or of how widely they speak.
 
     Batch norm follows each pool. That lets the convolution fuse with the pool, whose backward pass
     then visits only the winners, and it leaves a quarter as much to normalise.
@@ -35,6 +40,19 @@ class Frontend(nn.Module):
             nn.ReLU(),
         )
 
-    def forward(self, clips: Tensor, motion: Tensor) -> Tensor:
-        features: Tensor = self.layers(ops.concatenate([clips, 3 * motion], axis=-1))
+    def forward(self, clips: Operand, lengths: Operand | None = None) -> Tensor:
+        """`lengths` (N,) counts the frames before the padding, which then changes nothing."""
+        (clips,) = operands(clips)
+        counts: Tensor | int = clips.shape[1]
+        if lengths is None:
+            motion = clips - clips.mean(axis=1, keepdims=True)
+        else:
+            counts = operands(clips, lengths)[1].reshape(-1, 1, 1, 1, 1)
+            left = counts - Tensor.wrap(count_to(clips.shape[1], clips.data)[:, None, None, None])
+            real = ops.relu(left) - ops.relu(left - 1)  # 1 or 0; a comparison would not export
+            clips = clips * real
+            motion = (clips - clips.sum(axis=1, keepdims=True) / counts) * real
+        energy = (motion * motion).mean(axis=(2, 3), keepdims=True).sum(axis=1, keepdims=True)
+        motion = motion / ops.sqrt(energy / counts + STILL)
+        features: Tensor = self.layers(ops.concatenate([clips, motion], axis=-1))
         return features

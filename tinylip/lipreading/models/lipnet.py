@@ -1,22 +1,25 @@
 """`lipnet`, which spells whole sentences. After LipNet (Assael et al., 2016), sized for a CPU."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
 from tinylip import nn, ops
-from tinylip.lipreading.augment import Reframing, count_to
+from tinylip.lipreading.augment import Reframing
 from tinylip.lipreading.clips import ClipShape, padded, resized, standardised
 from tinylip.lipreading.decoding import greedy
 from tinylip.lipreading.models.frontend import HEIGHT, WIDTH, Frontend
 from tinylip.lipreading.recipe import Job, Recipe
 from tinylip.lipreading.sentences import Sentences, word_errors
-from tinylip.tensor import Operand, Tensor, operands
+from tinylip.lipreading.splicing import Splicing, timings
+from tinylip.tensor import Operand, Tensor
 from tinylip.training.examples import Batch, Examples
 from tinylip.training.phase import Phase, Settings
 from tinylip_kernels import Array
 
-FEATURES, HIDDEN = 128, 96
+FEATURES, HIDDEN = 128, 128
+NAMING_WEIGHT = 10  # a mean over frames, beside CTC's sum over a sentence
 
 
 class SentenceReader(nn.Module):
@@ -24,10 +27,10 @@ class SentenceReader(nn.Module):
 
     def __init__(self, height: int, width: int, classes: int) -> None:
         self.frontend = Frontend(height, width, FEATURES)
+        self.context = nn.Sequential(
+            nn.Dropout(0.2), nn.GRU(FEATURES, HIDDEN, bidirectional=True), nn.Dropout(0.2)
+        )
         self.speller = nn.Sequential(
-            nn.Dropout(0.2),
-            nn.GRU(FEATURES, HIDDEN, bidirectional=True),
-            nn.Dropout(0.2),
             nn.GRU(2 * HIDDEN, HIDDEN, bidirectional=True),
             nn.Dropout(0.2),
             nn.Dense(2 * HIDDEN, classes),
@@ -35,23 +38,37 @@ class SentenceReader(nn.Module):
 
     def forward(self, clips: Operand, lengths: Operand | None = None) -> Tensor:
         """Logits (N, T, C) for any T. `lengths` (N,) counts the frames before the padding."""
-        (clips,) = operands(clips)
-        if lengths is None:
-            motion = clips - clips.mean(axis=1, keepdims=True)
-        else:
-            counts = operands(clips, lengths)[1].reshape(-1, 1, 1, 1, 1)
-            left = counts - Tensor.wrap(count_to(clips.shape[1], clips.data)[:, None, None, None])
-            real = ops.relu(left) - ops.relu(left - 1)  # 1 or 0; a comparison would not export
-            clips = clips * real
-            motion = (clips - clips.sum(axis=1, keepdims=True) / counts) * real
-        logits: Tensor = self.speller(self.frontend(clips, motion), lengths)
+        logits: Tensor = self.speller(self.context(self.frontend(clips, lengths), lengths), lengths)
         return logits
+
+
+class Lesson(nn.Module):
+    """The training loss: CTC and, where words are timed, naming the word in each frame.
+
+    CTC alone spends its first thousand steps finding out where the letters are. The second loss
+    teaches the lower layers from the start. Its dense layer is dropped after training.
+    """
+
+    def __init__(self, reader: nn.Module, words: int) -> None:
+        assert isinstance(reader, SentenceReader)
+        self.reader = reader
+        self.namer = nn.Dense(2 * HIDDEN, words + 1) if words else None
+
+    def forward(self, *batch: Tensor) -> dict[str, Tensor]:
+        clips, lengths, letters, counts, spoken = batch
+        context = self.reader.context(self.reader.frontend(clips, lengths), lengths)
+        loss = ops.ctc_loss(self.reader.speller(context, lengths), letters, lengths, counts).mean()
+        if self.namer is None:
+            return {"loss": loss}
+        naming = ops.cross_entropy(self.namer(context), spoken, label_smoothing=0.05)
+        return {"loss": loss + NAMING_WEIGHT * naming, "ctc": loss}
 
 
 @dataclass(frozen=True)
 class LipNet(Recipe):
     name: str = "lipnet"
-    reframing: Reframing = field(default_factory=Reframing)
+    reframing: Reframing = field(default_factory=lambda: Reframing(shift=0.08, zoom=0.15))
+    splicing: Splicing = field(default_factory=Splicing)
 
     task = Sentences()
     input_names = "clips", "lengths"
@@ -76,9 +93,15 @@ class LipNet(Recipe):
         return SentenceReader(*clip_shape[1:], classes)
 
     def settings(self, job: Job) -> Settings:
-        epochs = job.epochs_for(40, steps=2000, batch_size=8)
         return Settings(
-            epochs, 8, "adamw", 4e-3, weight_decay=0.05, monitor="wer", patience=0, clip_norm=10
+            job.epochs_for(50, steps=2000, batch_size=8),
+            batch_size=8,
+            optimizer="adamw",
+            lr=5e-3,
+            weight_decay=0.05,
+            monitor="last",
+            patience=0,
+            clip_norm=20,
         )
 
     def phase(self, job: Job) -> Phase:
@@ -86,32 +109,37 @@ class LipNet(Recipe):
             frames = int(job.data.lengths[indices].max())  # every batch has the one shape
             return replace(job, clip_shape=(frames, *job.clip_shape[1:])).examples(indices)
 
-        def objective(clips: Tensor, lengths: Tensor, *targets: Tensor) -> dict[str, Tensor]:
-            letters, counts = targets
-            return {
-                "loss": ops.ctc_loss(job.model(clips, lengths), letters, lengths, counts).mean()
-            }
-
-        def measure(*batch: Tensor) -> dict[str, Tensor | float]:
-            clips, lengths, letters, counts = batch
-            logits, rates = job.model(clips, lengths), []
-            for scores, frames, row, size in zip(
-                *(x.numpy() for x in (logits, lengths, letters, counts)), strict=True
-            ):
-                said = "".join(job.labels[letter] for letter in row[:size])
-                errors = word_errors(said, greedy(scores[:frames], job.labels))
-                rates.append(errors / max(len(said.split()), 1))
-            loss = ops.ctc_loss(logits, letters, lengths, counts).mean()
-            return {"loss": loss, "wer": float(np.mean(rates))}
-
-        sides = examples(job.split.train), examples(job.split.validation)
-        settings, noise = job.chosen(self.settings(job)), Reframing.noise
+        plain, (timed, words) = examples(job.split.train), timings(job.data, job.split.train)
+        train = Examples(len(plain), lambda rows: (*plain.read(rows), *(x[rows] for x in timed)))
+        lesson = Lesson(job.model, words)
         return Phase(
-            self.name, job.model, objective, *sides, settings, measure, self.augment, noise
+            self.name,
+            lesson,
+            lesson,
+            train,
+            examples(job.split.validation),
+            job.chosen(self.settings(job)),
+            measure=partial(_measure, job),
+            augment=self.augment,
+            noise=Splicing.noise + Reframing.noise,
         )
 
     def augment(self, batch: Batch, noise: Array) -> Batch:
-        return self.reframing(batch[0], noise), *batch[1:]
+        clips, *rest = self.splicing(batch, noise[:, : Splicing.noise])
+        return self.reframing(clips, noise[:, Splicing.noise :]), *rest
+
+
+def _measure(job: Job, *batch: Tensor) -> dict[str, Tensor | float]:
+    """The CTC loss, and the mean of the sentences' word error rates under greedy decoding."""
+    clips, lengths, letters, counts = batch
+    logits, rates = job.model(clips, lengths), []
+    arrays = (x.numpy() for x in (logits, lengths, letters, counts))
+    for scores, frames, row, size in zip(*arrays, strict=True):
+        said = "".join(job.labels[letter] for letter in row[:size])
+        errors = word_errors(said, greedy(scores[:frames], job.labels))
+        rates.append(errors / max(len(said.split()), 1))
+    loss = ops.ctc_loss(logits, letters, lengths, counts).mean()
+    return {"loss": loss, "wer": float(np.mean(rates))}
 
 
 RECIPES = [LipNet()]

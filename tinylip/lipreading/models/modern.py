@@ -1,20 +1,22 @@
 """`tinylip`, the default model for words: small, quick to train, and the most accurate here."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
-from tinylip import nn
-from tinylip.lipreading.augment import Reframing
+from tinylip import nn, ops
+from tinylip.lipreading.augment import Reframing, Retiming, count_to, mixed
 from tinylip.lipreading.clips import ClipShape, resampled, resized, standardised, usual_length
 from tinylip.lipreading.models.frontend import HEIGHT, WIDTH, Frontend
 from tinylip.lipreading.recipe import Job, Recipe
-from tinylip.tensor import Operand, Tensor, operands
+from tinylip.tensor import Operand, Tensor
 from tinylip.training.examples import Batch
 from tinylip.training.phase import Phase, Settings, classification
 from tinylip_kernels import Array
 
 FEATURES, HIDDEN = 128, 96
+FEW_CLIPS = 1400  # up to this many, augmentation has its full strength
 
 
 class WordReader(nn.Module):
@@ -29,10 +31,9 @@ class WordReader(nn.Module):
 
     def forward(self, clips: Operand, durations: Operand | None = None) -> Tensor:
         """`durations` (N, 1) is log(frames before resampling / frames now); without it, 0."""
-        (clips,) = operands(clips)
-        features = self.frontend(clips, clips - clips.mean(axis=1, keepdims=True))
+        features = self.frontend(clips)
         if durations is not None:
-            features = features + 3 * self.duration(durations)[:, None]
+            features = features + 3 * self.duration(durations)[:, None]  # 3: they vary little
         summary = self.gru(self.dropout(features)).mean(axis=1)
         logits: Tensor = self.classifier(self.dropout(summary))
         return logits
@@ -40,8 +41,13 @@ class WordReader(nn.Module):
 
 @dataclass(frozen=True)
 class TinyLip(Recipe):
+    """`mixup` is the largest share of another clip that is blended in. Most get far less."""
+
     name: str = "tinylip"
     reframing: Reframing = field(default_factory=Reframing)
+    retiming: Retiming = field(default_factory=Retiming)
+    mixup: float = 0.5
+    label_smoothing: float = 0.1
 
     input_names = "clips", "durations"
     input_note = (
@@ -50,7 +56,7 @@ class TinyLip(Recipe):
     )
 
     def clip_shape(self, lengths: Array, height: int, width: int) -> ClipShape:
-        frames = min(max(usual_length(lengths, 0.75), 8), 32)
+        frames = min(max(usual_length(lengths, 0.5), 8), 32)
         return frames, min(height, HEIGHT), min(width, WIDTH)
 
     def inputs(self, clip: Array, clip_shape: ClipShape) -> Batch:
@@ -62,17 +68,43 @@ class TinyLip(Recipe):
         return WordReader(*clip_shape[1:], classes)
 
     def settings(self, job: Job) -> Settings:
-        epochs = job.epochs_for(15, steps=600)
-        return Settings(epochs, optimizer="adamw", lr=4e-3, weight_decay=0.05, patience=0)
+        # The rate ends at zero, so the last epoch is the best. On a few validation clips, an
+        # earlier one would win only by luck.
+        return Settings(
+            job.epochs_for(20, steps=1200),
+            optimizer="adamw",
+            lr=4e-3,
+            weight_decay=0.05,
+            warmup=0.15,
+            monitor="last",
+            patience=0,
+        )
 
     def phase(self, job: Job) -> Phase:
-        train, validation = map(job.examples, (job.split.train, job.split.validation))
-        objective, settings = classification(job.model, 0.1), job.chosen(self.settings(job))
-        how = {"augment": self.augment, "noise": Reframing.noise}
-        return Phase(self.name, job.model, objective, train, validation, settings, **how)
+        def objective(clips: Tensor, durations: Tensor, targets: Tensor) -> dict[str, Tensor]:
+            logits = job.model(clips, durations)
+            right = (logits.data.argmax(-1) == targets.data.argmax(-1)).astype(logits.dtype)
+            loss = ops.cross_entropy(logits, targets, self.label_smoothing)
+            return {"loss": loss, "accuracy": Tensor.wrap(right.mean())}
 
-    def augment(self, batch: Batch, noise: Array) -> Batch:
-        return self.reframing(batch[0], noise), *batch[1:]
+        # Many clips bring their own variety, and each is seen less often.
+        strength = min(max(FEW_CLIPS / len(job.split.train), 0.3), 1)
+        return replace(
+            super().phase(job),
+            objective=objective,
+            measure=classification(job.model),
+            augment=partial(self.augment, classes=len(job.labels), strength=strength),
+            noise=1 + Retiming.noise + Reframing.noise,
+        )
+
+    def augment(self, batch: Batch, noise: Array, classes: int, strength: float = 1) -> Batch:
+        """The labels come back as probabilities (N, C), so that they can be mixed."""
+        clips, durations, labels = batch
+        timing, framing = noise[:, 1 : 1 + Retiming.noise], noise[:, -Reframing.noise :]
+        clips, durations = self.retiming(clips, durations, timing, strength)
+        clips = self.reframing(clips, framing, strength)
+        targets = (labels[:, None] == count_to(classes, labels)).astype(clips.dtype)
+        return mixed((clips, durations, targets), strength * self.mixup * noise[:, 0] ** 3)
 
 
 RECIPES = [TinyLip()]
