@@ -33,12 +33,12 @@ from .tiles import (
 )
 from .vectors import clear, item, lanes, load, put, store
 
-# Tile shapes, as tuples whose lengths are the rows and the vectors per row. The sums, one row
-# of B and one entry of A must fit in the registers: 32 with AVX-512 or NEON, otherwise 16.
+# Tile shapes, as tuples whose lengths are the rows and the vectors per row. The sums and
+# their operands must fit in the registers: 32 with AVX-512 or NEON, otherwise 16.
 _MANY_REGISTERS = vector_bytes() == 64 or "neon" in cpu_features()
-ROWS_BY_TWO, ROWS_BY_THREE = (EIGHT, EIGHT) if _MANY_REGISTERS else (SIX, FOUR)
+ROWS_BY_TWO, ROWS_BY_THREE = (EIGHT, SIX) if _MANY_REGISTERS else (SIX, FOUR)
 
-DEPTH_BLOCK = 256 if vector_bytes() < 64 else 160  # so that a strip of B stays in the L1 cache
+DEPTH_BLOCK = 256 if vector_bytes() < 64 else 192  # so that a strip of B stays in the L1 cache
 
 
 class Matrix(NamedTuple):
@@ -96,10 +96,10 @@ def multiply(out: Matrix, start: Matrix, a: Indirect, b: Panels, rows: int) -> N
                 vector += _strip(ONE, EIGHT, job)
             elif left == 1:
                 vector += _strip(EIGHT, ONE, job)
-            elif left == 2 or left == 4:
-                vector += _strip(ROWS_BY_TWO, TWO, job)
-            else:
+            elif left == 3 or (left > 4 and not _MANY_REGISTERS):  # 4 or 8 rows divide most batches
                 vector += _strip(ROWS_BY_THREE, THREE, job)
+            else:
+                vector += _strip(ROWS_BY_TWO, TWO, job)
         start = out
 
 

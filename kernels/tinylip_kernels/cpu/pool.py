@@ -184,6 +184,7 @@ def pool_members(
             value = load(source.data, source.at + member * source.pitch + f, step)
             wins = (value > best) | (value != value)
             best, winner = select(wins, value, best), select(wins, member, winner)
+            keep_rolled()
         if relu:
             best, winner = select(best <= 0, 0, best), select(best <= 0, DEAD, winner)
         store(y, out + f, filters - f, best)
