@@ -39,7 +39,6 @@ def variants(workload: Workload, backend: str = "cpu", device: str = "cpu") -> V
 def runner(workload: Workload, device: str = "cpu", graph: bool = False) -> Runner:
     workload = replace(workload, model=deepcopy(workload.model).to(device))
     model, task = workload.model.train(workload.task != "inference"), workload.task
-    model.load_state_dict(model.state_dict())  # stamps the weights with this process's clock
     x = tl.Tensor(workload.x).to(device)
     x.requires_grad = workload.needs_input_gradient
     weights = list(workload.weights.values())
