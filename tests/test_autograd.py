@@ -241,3 +241,28 @@ def test_a_missing_second_derivative_is_a_named_error(name, function):
     (first,) = tl.grad(function(x).sum(), [x], create_graph=True)
     with pytest.raises(NotImplementedError, match=name):
         tl.grad((first * x).sum(), [x])
+
+
+def test_a_custom_op_keeps_its_own_copy_of_every_array():
+    @tl.custom_op
+    def masked(x, mask, *, scale):
+        return x * mask * scale, lambda g: (g * mask * scale, None)
+
+    x, mask, scale = leaf([1.0, 1.0]), np.array([1, 0]), np.array(2.0)
+    y = masked(x, mask, scale=scale).sum()
+    mask[...] = scale[...] = 7
+    y.backward()
+    assert x.grad.numpy().tolist() == [2, 0]
+
+
+def test_an_overwritten_output_is_an_error():
+    y = ops.exp(leaf([1.0]))
+    y.detach().assign(0)
+    with pytest.raises(RuntimeError, match="changed after the forward pass"):
+        y.backward()
+
+
+def test_a_long_stack_keeps_each_gradient_with_its_input():
+    parts = [leaf([0.0]) for _ in range(11)]
+    ops.stack(parts, axis=1).backward([list(range(11))])
+    assert [x.grad.item() for x in parts] == list(range(11))

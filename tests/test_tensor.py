@@ -113,10 +113,9 @@ def test_updating_a_weight_with_an_in_place_operator_is_refused():
     total = w * 1
     total += w
     total.sum().backward()
-    with tl.no_grad():
-        with pytest.raises(RuntimeError, match="assign"):
-            w -= w.grad
-        w.assign(w - w.grad)
+    with pytest.raises(RuntimeError, match="assign"):
+        w -= w.grad
+    w.assign(w - w.grad)
     assert w.item() == -1
 
 
@@ -155,3 +154,29 @@ def test_importing_loads_no_heavy_library():
     heavy = {"numba", "cupy", "cv2", "matplotlib", "rich", "torch"}
     program = f"import sys, tinylip; print(*{heavy} & set(sys.modules), end='')"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == ""
+
+
+def test_long_float32_sums_do_not_drift():
+    b = leaf([0.1, 0.1])
+    x = tl.Tensor(np.zeros((1_000_000, 2), np.float32)) + b
+    np.testing.assert_allclose(x.mean(axis=0), 0.1, rtol=1e-6)
+    x.mean().backward()
+    np.testing.assert_allclose(b.grad, 0.5, rtol=1e-6)
+
+
+def test_integers_survive_joining_and_serve_as_python_numbers():
+    labels = ops.pad(ops.concatenate([tl.Tensor([2**24 + 1]), tl.Tensor([1])]), (0, 1))
+    assert (labels.dtype, int(labels.max()), int(labels.min())) == ("int64", 2**24 + 1, 0)
+    assert "ab"[tl.Tensor([0.1, 0.9]).argmax()] == "b"
+    assert (~(labels > 1) & (labels > 0) | (labels == 0)).numpy().tolist() == [False, True, True]
+
+
+def test_without_a_float_tensor_a_float64_array_keeps_its_precision():
+    assert ops.where([True], 0.0, np.ones(1)).dtype == (tl.Tensor([1]) * np.ones(1)).dtype == "f8"
+
+
+def test_a_tensor_stored_as_data_is_named():
+    w = leaf([1.0])
+    w.data = w.data - w
+    with pytest.raises(TypeError, match=r"not a Tensor.*assign"):
+        ops.relu(w)

@@ -114,7 +114,7 @@ def _plan(
     while stack:  # a loop, because recursion would overflow on a long chain
         output = stack.pop()
         if output.node is not None and output.node.time > horizon:
-            _check_intact(output.node)
+            _check_intact(output, output.node)
             steps.append((output, output.node))
             for x in output.node.inputs:
                 if x.requires_grad and x not in seen:
@@ -156,15 +156,15 @@ def _unbroadcast(grad: Tensor, shape: tuple[int, ...]) -> Tensor:
     return grad.sum(tuple(axis for axis, size in enumerate(aligned) if size == 1)).reshape(shape)
 
 
-def _check_intact(node: Node) -> None:
+def _check_intact(output: Tensor, node: Node) -> None:
     if node.backward is None:
         raise RuntimeError(
             f"an earlier backward pass has freed the graph at '{node.name}'. Run the forward "
             "pass again, detach() what you carry over, or pass retain_graph=True the first time"
         )
-    for x in node.inputs:
+    for x in (*node.inputs, output):
         if x.last_write[0] > node.time:
             raise RuntimeError(
-                f"an input of '{node.name}' with shape {x.shape} was changed after the forward "
+                f"a tensor of '{node.name}' with shape {x.shape} was changed after the forward "
                 "pass, so its gradient would be wrong. Call backward() before step()"
             )

@@ -8,15 +8,25 @@ The `np` functions here also serve CUDA arrays, because NumPy hands those over t
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from math import prod
 from typing import Any, TypeAlias, Union
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import ArrayLike, DTypeLike
 
+from tinylip.arrays import (
+    FLOATS,
+    PLAIN_INDEX,
+    Axes,
+    accurate_sum,
+    check_bounds,
+    copy_in,
+    index_part,
+    reduced,
+)
 from tinylip.autograd import (
     Backward,
     Grads,
@@ -28,12 +38,9 @@ from tinylip.autograd import (
     recording,
 )
 from tinylip_kernels import Array
-from tinylip_kernels.backends import device_of, is_readable, kernels_for, matmul_stacks, to_device
+from tinylip_kernels.backends import device_of, kernels_for, matmul_stacks, to_device
 
 Operand: TypeAlias = Union["Tensor", ArrayLike]
-Axes: TypeAlias = int | Sequence[int] | None
-
-FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 widening = ContextVar("widening", default=False)  # a gradient check lets float32 join float64
 
 
@@ -57,7 +64,7 @@ class Tensor:
     __array_ufunc__ = None  # makes `array * tensor` call Tensor.__rmul__
 
     def __init__(self, data: Operand, requires_grad: bool = False, dtype: DTypeLike | None = None):
-        array = _copy_in(data, dtype)
+        array = copy_in(data, dtype)
         self._hold(array if array.dtype in FLOATS or not requires_grad else array.astype("f4"))
         self.requires_grad = requires_grad
 
@@ -148,13 +155,21 @@ class Tensor:
     def __pow__(self, other: Operand) -> Tensor:
         """y = aᵇ, so ∂y/∂a = b·aᵇ⁻¹ and ∂y/∂b = y·log a."""
         a, b = operands(self, other)
+        n = float(other) if isinstance(other, int | float) else None  # NumPy is faster on a number
 
         def backward(grad: Tensor, y: Tensor, needs: Needs) -> Grads:
-            # The comparisons turn 0·0⁻¹ and 0·log 0 into the zeros that they should be.
-            d_a = grad * b * a ** (b - ((a.data != 0) | (b.data != 0))) if needs[0] else None
+            if n is not None:
+                return grad * n * a ** (n - 1 if n else 0), None
+            # At a = 0, the factors 0⁻¹ and log 0 are replaced, since they only multiply a zero.
+            d_a = grad * b * a ** (b - 1 + ((a.data == 0) & (b.data == 0))) if needs[0] else None
             return d_a, grad * y * (a + (a.data == 0)).log() if needs[1] else None
 
-        return record("power", a.data**b.data, (a, b), backward)
+        return record("power", a.data ** (b.data if n is None else n), (a, b), backward)
+
+    def __abs__(self) -> Tensor:
+        """y = |x|, so dy/dx = sign x, which is 0 at the kink."""
+        (x,) = operands(self)
+        return record("abs", np.abs(x.data), (x,), lambda grad, *_: (grad * np.sign(x.data),))
 
     def log(self) -> Tensor:
         """y = log x, so dy/dx = 1 / x."""
@@ -199,7 +214,7 @@ class Tensor:
 
     def _refuse_update(self, _: Operand) -> Tensor:
         """`x -= y` only rebinds the name x. As a weight update it would silently do nothing."""
-        if self.requires_grad and self.node is None and not recording.get():
+        if self.requires_grad and self.node is None:
             raise RuntimeError("tensors have no in-place operators: use w.assign(w - lr * w.grad)")
         return NotImplemented  # type: ignore[no-any-return]
 
@@ -210,21 +225,20 @@ class Tensor:
     def sum(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
         """Every term has the gradient of the sum."""
         (x,) = operands(self)
-        axes, kept = _reduced(x.shape, axis)
+        axes, kept = reduced(x.shape, axis)
 
         def backward(grad: Tensor, *_: object) -> Grads:
             return (grad.reshape(kept).broadcast_to(x.shape),)
 
-        return record("sum", x.data.sum(axes, keepdims=keepdims), (x,), backward)
+        return record("sum", accurate_sum(x.data, axes, keepdims), (x,), backward)
 
     def mean(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
-        axes, _ = _reduced(self.shape, axis)
+        axes, _ = reduced(self.shape, axis)
         return self.sum(axes, keepdims) / prod(self.shape[axis] for axis in axes)
 
     def max(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
         """The gradient goes to the maximum. Equal maxima share it evenly."""
-        (x,) = operands(self)
-        axes, kept = _reduced(x.shape, axis)
+        x, (axes, kept) = self, reduced(self.shape, axis)
 
         def backward(grad: Tensor, y: Tensor, _: Needs) -> Grads:
             winners = ((x.data == y.data.reshape(kept)) | np.isnan(x.data)).astype(x.dtype)
@@ -233,10 +247,12 @@ class Tensor:
         return record("max", x.data.max(axes, keepdims=keepdims), (x,), backward)
 
     def min(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        if self.dtype not in FLOATS:
+            return Tensor.wrap(self.data.min(reduced(self.shape, axis)[0], keepdims=keepdims))
         return -(-self).max(axis, keepdims)
 
-    def argmax(self, axis: int | None = None) -> Tensor:
-        return Tensor.wrap(self.data.argmax(axis))
+    def argmax(self, axis: int | None = None, keepdims: bool = False) -> Tensor:
+        return Tensor.wrap(self.data.argmax(axis, keepdims=keepdims))  # type: ignore[arg-type]
 
     # ---- Rearranging. The gradient moves back to where each value came from.
 
@@ -273,9 +289,9 @@ class Tensor:
 
     def __getitem__(self, index: Any) -> Tensor:
         parts = index if isinstance(index, tuple) else (index,)
-        index = tuple(_index_part(part, self.device) for part in parts)
+        index = tuple(index_part(part, self.device) for part in parts)
         if self.device == "cuda":
-            _check_bounds(self.data, index)
+            check_bounds(self.data, index)
 
         def backward(grad: Tensor, *_: object) -> Grads:
             return (scatter(grad, index, self.shape),)
@@ -292,7 +308,7 @@ class Tensor:
         return record("copy", self.data.copy(), (self,), lambda grad, *_: (grad,))
 
     def astype(self, dtype: DTypeLike) -> Tensor:
-        value = _copy_in(self, dtype)
+        value = copy_in(self, dtype)
         if value.dtype not in FLOATS:
             return Tensor.wrap(value)
         return record("astype", value, (self,), lambda grad, *_: (grad.astype(self.dtype),))
@@ -327,13 +343,19 @@ class Tensor:
     def __float__(self) -> float:
         return float(self.item())
 
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __index__(self) -> int:
+        return operator.index(self.item())
+
     def __format__(self, style: str) -> str:
         return format(self.item(), style) if style else repr(self)
 
     def __bool__(self) -> bool:
         return bool(self.data)
 
-    # ---- Comparisons give boolean constants.
+    # ---- Comparisons give boolean constants, which combine with ~, & and |.
 
     def __lt__(self, other: Operand) -> Tensor:
         return _compare(np.less, self, other)
@@ -352,6 +374,15 @@ class Tensor:
 
     def __ne__(self, other: Any) -> Tensor:  # type: ignore[override]
         return _compare(np.not_equal, self, other)
+
+    def __invert__(self) -> Tensor:
+        return Tensor.wrap(~self.data)
+
+    def __and__(self, other: Operand) -> Tensor:
+        return Tensor.wrap(self.data & Tensor(other).to(self.device).data)
+
+    def __or__(self, other: Operand) -> Tensor:
+        return Tensor.wrap(self.data | Tensor(other).to(self.device).data)
 
     __hash__ = object.__hash__  # in sets and as keys, tensors are told apart by identity
 
@@ -406,7 +437,7 @@ def record(name: str, value: Array, inputs: tuple[Tensor, ...], backward: Backwa
 def scatter(values: Tensor, index: tuple[Any, ...], shape: tuple[int, ...]) -> Tensor:
     """Zeros, with `values` added at `index`. This and indexing are each other's derivative."""
     out = np.zeros_like(values.data, shape=shape, order="C")
-    if all(isinstance(part, _PLAIN_INDEX) for part in index):
+    if all(isinstance(part, PLAIN_INDEX) for part in index):
         out[index] = values.data
     else:
         np.add.at(out, index, values.data)  # an index array may name one place twice
@@ -424,7 +455,7 @@ def grad(
 
     With `create_graph` the results can be differentiated again.
     """
-    inputs = [inputs] if isinstance(inputs, Tensor) else list(inputs)
+    inputs = listed(inputs)
     for position, x in enumerate(inputs):
         if not x.requires_grad:
             raise RuntimeError(f"input {position} was not created with requires_grad=True")
@@ -469,6 +500,11 @@ def gradients(
     return found
 
 
+def listed(tensors: Tensor | Iterable[Tensor]) -> list[Tensor]:
+    """One tensor, or several, as a list. Looping over a lone tensor would give its rows."""
+    return [tensors] if isinstance(tensors, Tensor) else list(tensors)
+
+
 def operands(*values: Operand) -> tuple[Tensor, ...]:
     """An op's inputs as float Tensors of one dtype on one device.
 
@@ -485,10 +521,11 @@ def operands(*values: Operand) -> tuple[Tensor, ...]:
     tensors = [x for x in values if isinstance(x, Tensor)] or [Tensor(first)]
     if len({x.device for x in tensors}) > 1:
         raise ValueError("one input is on 'cpu' and another on 'cuda': move one with .to(device)")
-    dtypes = {x.dtype for x in tensors if x.dtype in FLOATS} or {FLOATS[0]}
+    dtypes = {x.dtype for x in values if isinstance(x, Tensor) and x.dtype in FLOATS}
     if len(dtypes) > 1 and not widening.get():
         raise TypeError("one input is float32 and another float64: convert one with .astype(dtype)")
-    dtype = max(dtypes)
+    arrays = {x.dtype for x in values if hasattr(x, "dtype")} & {*FLOATS}
+    dtype = max(dtypes or arrays or {FLOATS[0]})
     return tuple(_conformed(x, tensors[0], dtype) for x in values)
 
 
@@ -498,51 +535,7 @@ def _conformed(value: Operand, like: Tensor, dtype: np.dtype[Any]) -> Tensor:
     if isinstance(value, int | float | np.floating | np.integer):
         # CuPy would take shape=() to mean the shape of `like`.
         return Tensor.wrap(np.full_like(like.data, value, dtype, "C", shape=1).reshape(()))
-    return Tensor.wrap(to_device(_copy_in(value, dtype), like.device))
-
-
-def _copy_in(data: Any, dtype: DTypeLike | None) -> Array:
-    """A contiguous copy of `data`, on the device where it is."""
-    array = data.data if isinstance(data, Tensor) else data
-    if not hasattr(array, "__cuda_array_interface__"):
-        if isinstance(data, list | tuple) and any(isinstance(x, Tensor) for x in data):
-            raise TypeError("join tensors with ops.stack, which keeps them in the graph")
-        array = np.asarray(array)
-    if array.dtype.kind not in "fiub":
-        raise TypeError(
-            f"a Tensor holds real numbers, but {type(data).__name__} gave {array.dtype}"
-        )
-    if dtype is None:
-        from_python = array.dtype.kind == "f" and not hasattr(data, "dtype")
-        dtype = np.float32 if from_python else array.dtype.newbyteorder("=")
-    if np.dtype(dtype) not in FLOATS and np.dtype(dtype).kind not in "iub":
-        raise TypeError(f"floats must be float32 or float64, not {np.dtype(dtype)}")
-    copy: Array = array.astype(dtype, order="C")
-    return copy
-
-
-_PLAIN_INDEX = (int, slice, type(None), type(...), np.integer)
-
-
-def _index_part(part: Any, device: str) -> Any:
-    """Index arrays are copied, because the backward pass will read them again."""
-    if isinstance(part, _PLAIN_INDEX):
-        return part
-    empty_list = isinstance(part, list) and not part
-    return to_device(_copy_in(part, np.int64 if empty_list else None), device)
-
-
-def _check_bounds(array: Array, index: tuple[Any, ...]) -> None:
-    """CuPy wraps an index array around. So NumPy tries it first, on elements of zero bytes."""
-    if not all(isinstance(part, _PLAIN_INDEX) for part in index) and is_readable(array):
-        on_host = (x if isinstance(x, _PLAIN_INDEX) else to_device(x, "cpu") for x in index)
-        np.empty(array.shape, dtype=[])[tuple(on_host)]
-
-
-def _reduced(shape: tuple[int, ...], axis: Axes) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The axes of a reduction, and its result's shape with those axes kept as ones."""
-    axes = normalize_axis_tuple(range(len(shape)) if axis is None else axis, len(shape))
-    return axes, tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+    return Tensor.wrap(to_device(copy_in(value, dtype), like.device))
 
 
 def _compare(comparison: np.ufunc, a: Tensor, b: Any) -> Tensor:

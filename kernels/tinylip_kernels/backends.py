@@ -27,7 +27,7 @@ def load(backend: str) -> Any:
 
 def kernels_for(array: Array) -> Any:
     """The back end that serves `array`, as a module of kernels."""
-    return load(_host_backend.get() if isinstance(array, np.ndarray) else "cuda")
+    return load(_host_backend.get() if isinstance(array, np.ndarray) else device_of(array))
 
 
 @contextmanager
@@ -46,7 +46,14 @@ def use_backend(name: str) -> Iterator[None]:
 
 
 def device_of(array: Array) -> str:
-    return "cpu" if isinstance(array, np.ndarray) else "cuda"
+    if isinstance(array, np.ndarray):
+        return "cpu"
+    if hasattr(type(array), "__cuda_array_interface__"):
+        return "cuda"
+    raise TypeError(
+        f"a tensor's .data must be an array, not a {type(array).__name__}: "
+        "change a weight with w.assign(values)"
+    )
 
 
 def is_readable(array: Array) -> bool:

@@ -1,7 +1,8 @@
 """Output sizes, padding and shape validation, for every back end.
 
 Kernels see three spatial axes, (T, H, W). One and two dimensions are folded into these with axes
-of size one: (L,) becomes (L, 1, 1), and (H, W) becomes (H, 1, W).
+of size one: (L,) becomes (L, 1, 1), and (H, W) becomes (H, 1, W). Kernels share out their work
+along the first axis and read runs along the last, so neither is left short.
 """
 
 from functools import lru_cache

@@ -150,3 +150,18 @@ def test_a_seed_repeats_the_weights():
     tl.manual_seed(0)
     np.testing.assert_equal(arrays(nn.LSTM(3, 4)), first)
     assert not np.array_equal(*(x["directions.0.w_ih"] for x in (first, arrays(nn.LSTM(3, 4)))))
+
+
+def test_lengths_reach_a_users_module_and_never_count_the_wrong_steps():
+    class LastStep(nn.Module):
+        def forward(self, x, lengths=None):
+            return x[:, -1 if lengths is None else lengths[0] - 1]
+
+    x = tl.Tensor(noise(1, 8, 1))
+    assert nn.Sequential(nn.Sequential(LastStep()))(x, [3]).item() == x[0, 2].item()
+    with pytest.raises(ValueError, match=r"before layer 1.*\(8,\) to \(4,\)"):
+        nn.Sequential(nn.MaxPool1D(2), nn.LSTM(1, 2))(x, [4])
+
+
+def test_any_initialiser_gives_float32_weights():
+    assert nn.Dense(2, 3, init=np.ones)(noise(1, 2)).dtype == "float32"

@@ -125,3 +125,17 @@ def test_dropout_keeps_the_mean_and_draws_a_new_mask_each_time():
         assert abs(np.corrcoef(a.ravel(), b.ravel())[0, 1]) < 0.02
     tl.manual_seed(0)
     np.testing.assert_array_equal(ops.dropout(ones(200, 200), 0.25).numpy(), first)
+
+
+def test_pooling_one_channel_of_a_large_input_finds_every_winner():
+    x = leaf(np.random.default_rng(0).permutation(5 * 4098).reshape(5, 4098, 1))
+    ops.max_pool1d(x, 2).sum().backward()
+    pairs = x.numpy().reshape(-1, 2)
+    np.testing.assert_array_equal(x.grad.numpy().reshape(-1, 2), pairs == pairs.max(1)[:, None])
+
+
+@pytest.mark.parametrize("length", [3001, 3000])
+def test_a_widely_dilated_convolution_reads_the_right_places(length):
+    x = leaf(np.arange(length * 2).reshape(1, length, 2))
+    y = ops.conv1d(x, ones(2, 2, 1), dilation=1024)
+    np.testing.assert_array_equal(y, (x[:, :-1024] + x[:, 1024:]).sum(2, keepdims=True))

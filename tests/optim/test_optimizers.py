@@ -127,3 +127,19 @@ def test_clipping_scales_all_gradients_alike_even_when_they_are_huge():
 def test_senseless_settings_are_refused(settings):
     with pytest.raises(ValueError, match="must be at least 0"):
         optim.Adam(leaves(), **settings)
+
+
+def test_clipping_takes_a_lone_tensor():
+    w = tl.Tensor([0.0, 0.0], requires_grad=True)
+    w.grad = tl.Tensor([6.0, 8.0])
+    assert optim.clip_grad_norm(w, 5).item() == 10
+    optim.clip_grad_value(w, 3.5)
+    assert w.grad.numpy().tolist() == pytest.approx([3, 3.5])
+
+
+@pytest.mark.parametrize("name", ["SGD", "RMSprop", "Adam"])
+def test_an_infinite_weight_with_no_gradient_stays_as_it_is(name, backend):
+    w = tl.Tensor([0.0, -np.inf], requires_grad=True)
+    w.grad = np.zeros(2)
+    getattr(optim, name)([w]).step()
+    assert w.numpy().tolist() == [0, -np.inf]

@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from tinylip.nn.init import Initialiser, check_sizes, xavier, zeros
+from tinylip.nn.init import Initialiser, check_sizes, initial, xavier, zeros
 from tinylip.nn.module import Module, Parameter
 from tinylip.ops._support import hashable
 from tinylip.ops.conv import Padding, conv, conv_transpose
@@ -29,7 +29,7 @@ class Conv(Module):
     ) -> None:
         check_sizes(inputs=inputs, outputs=outputs)
         kernel = per_axis("kernel", hashable(kernel), self.dims)
-        self.weight = Parameter(init((*kernel, inputs, outputs)))
+        self.weight = Parameter(initial(init, (*kernel, inputs, outputs)))
         self.bias = Parameter(zeros((outputs,))) if bias else None
         self.stride, self.padding, self.dilation = stride, padding, dilation
 
@@ -56,7 +56,7 @@ class ConvTranspose(Module):
     ) -> None:
         check_sizes(inputs=inputs, outputs=outputs)
         kernel = per_axis("kernel", hashable(kernel), self.dims)
-        self.weight = Parameter(init((*kernel, inputs, outputs)).swapaxes(-1, -2))
+        self.weight = Parameter(initial(init, (*kernel, inputs, outputs)).swapaxes(-1, -2))
         self.bias = Parameter(zeros((outputs,))) if bias else None
         self.stride, self.padding = stride, padding
         self.output_padding, self.dilation = output_padding, dilation

@@ -40,6 +40,14 @@ def _uniform(shape: Shape, variance: float) -> Array:
     return generator.uniform(-limit, limit, shape).astype(np.float32)
 
 
+def initial(init: Initialiser, shape: Shape) -> Array:
+    """What a layer makes of an initialiser: float32, whatever that returns."""
+    weights = np.asarray(init(shape), np.float32)
+    if weights.shape != shape:
+        raise ValueError(f"the initialiser gave shape {weights.shape} for {shape}")
+    return weights
+
+
 def check_sizes(**sizes: int) -> None:
     for name, size in sizes.items():
         if not isinstance(size, int | np.integer) or size < 1:

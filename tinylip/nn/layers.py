@@ -1,11 +1,12 @@
 """Dense layers, activations, dropout and batch norm."""
 
+from collections.abc import Sequence
 from math import prod
 
 import numpy as np
 
 from tinylip import ops
-from tinylip.nn.init import Initialiser, check_sizes, xavier, zeros
+from tinylip.nn.init import Initialiser, check_sizes, initial, xavier, zeros
 from tinylip.nn.module import Buffer, Module, Parameter
 from tinylip.ops.norm import check_channels
 from tinylip.tensor import Operand, Tensor, operands
@@ -18,7 +19,7 @@ class Dense(Module):
         self, inputs: int, outputs: int, bias: bool = True, init: Initialiser = xavier
     ) -> None:
         check_sizes(inputs=inputs, outputs=outputs)
-        self.weight = Parameter(init((inputs, outputs)))
+        self.weight = Parameter(initial(init, (inputs, outputs)))
         self.bias = Parameter(zeros((outputs,))) if bias else None
 
     def forward(self, x: Operand) -> Tensor:
@@ -62,8 +63,8 @@ class Flatten(Module):
 class Reshape(Module):
     """Give each sample a new shape."""
 
-    def __init__(self, *shape: int) -> None:
-        self.shape = shape
+    def __init__(self, *shape: int | Sequence[int]) -> None:
+        self.shape = tuple(np.ravel(shape).tolist())
 
     def forward(self, x: Operand) -> Tensor:
         (x,) = operands(x)
@@ -87,6 +88,10 @@ class BatchNorm(Module):
 
     def __init__(self, channels: int, momentum: float = 0.1, eps: float = 1e-5) -> None:
         check_sizes(channels=channels)
+        if not (0 <= momentum <= 1 and eps >= 0):
+            raise ValueError(
+                f"momentum must be from 0 to 1 and eps not negative: {momentum}, {eps}"
+            )
         self.weight = Parameter(np.ones(channels, np.float32))
         self.bias = Parameter(zeros((channels,)))
         self.running_mean = Buffer(zeros((channels,)))

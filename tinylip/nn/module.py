@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from reprlib import recursive_repr
 from typing import Any, Self
 
 import numpy as np
@@ -119,6 +120,7 @@ class Module:
                 x.grad = None if x.grad is None else Tensor.wrap(convert(x.grad.data))
         return self
 
+    @recursive_repr()
     def __repr__(self) -> str:
         parts = []
         for name, value in vars(self).items():

@@ -2,8 +2,10 @@
 
 from typing import Any, ClassVar
 
+import numpy as np
+
 from tinylip import ops
-from tinylip.nn.init import Initialiser, check_sizes, orthogonal, xavier, zeros
+from tinylip.nn.init import Initialiser, check_sizes, initial, orthogonal, xavier, zeros
 from tinylip.nn.module import Module, Parameter
 from tinylip.ops.recurrent import recur
 from tinylip.tensor import Operand, Tensor
@@ -15,7 +17,7 @@ class Direction(Module):
 
     def __init__(self, cell: str, inputs: int, hidden: int, init: Initialiser) -> None:
         width = GATES[cell] * hidden
-        self.w_ih = Parameter(init((inputs, width)))
+        self.w_ih = Parameter(initial(init, (inputs, width)))
         self.w_hh = Parameter(orthogonal((hidden, width)))
         self.bias = Parameter(zeros((width,)))
         self.b_hn = Parameter(zeros((hidden,))) if cell == "gru" else None
@@ -40,6 +42,8 @@ class Recurrent(Module):
         init: Initialiser = xavier,
     ) -> None:
         check_sizes(inputs=inputs, hidden=hidden)
+        if return_sequences not in (True, False):
+            raise TypeError("the third argument is return_sequences; stack layers in a Sequential")
         count = 2 if bidirectional else 1
         self.directions = [Direction(self.cell, inputs, hidden, init) for _ in range(count)]
         self.return_sequences = return_sequences
@@ -50,6 +54,8 @@ class Recurrent(Module):
         `state` is the initial h (N, H), or (h, c) for an LSTM; one for each direction, in a
         list, if there are two.
         """
+        if isinstance(lengths, tuple) and lengths and np.ndim(lengths[0]):
+            raise TypeError("the second argument is `lengths`: pass an initial state as state=")
         count = len(self.directions)
         states = [state] * count if state is None or count == 1 else state
         if len(states) != count:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from inspect import signature
 from typing import Any, overload
+
+import numpy as np
 
 from tinylip import ops
 from tinylip.nn.conv import Conv, MaxPool
 from tinylip.nn.layers import ReLU
 from tinylip.nn.module import Module
-from tinylip.nn.recurrent import Recurrent
 from tinylip.tensor import Operand, Tensor
 
 Layer = Callable[..., Any]
@@ -19,7 +22,7 @@ class Sequential(Module):
     """Apply modules, or plain functions, one after another.
 
     A convolution followed by a max pool, with or without a ReLU on either side of the pool,
-    runs as `ops.conv_pool`. `lengths` is passed to the recurrent layers.
+    runs as `ops.conv_pool`. `lengths` goes to each layer whose `forward` takes it.
     """
 
     def __init__(self, *layers: Layer) -> None:
@@ -29,13 +32,19 @@ class Sequential(Module):
         self.layers = list(layers)
 
     def forward(self, x: Operand, lengths: Operand | None = None) -> Any:
-        at = 0
+        at, steps = 0, None if lengths is None else np.shape(x)[1:2]
         while at < len(self.layers):
             layer = self.layers[at]
             if fused := _conv_pool(x, self.layers[at : at + 3]):
                 x, count = fused
-            elif lengths is not None and isinstance(layer, Recurrent | Sequential):
-                x, count = layer(x, lengths), 1
+            elif lengths is not None and _takes_lengths(layer):
+                if np.shape(x)[1:2] != steps:
+                    raise ValueError(
+                        f"the lengths count the steps of the input, but before layer {at} their "
+                        f"number has changed from {steps} to {np.shape(x)[1:2]}. Split the model "
+                        "there, and give the second part the new lengths"
+                    )
+                x, count = layer(x, lengths=lengths), 1
             else:
                 x, count = layer(x), 1
             at += count
@@ -54,6 +63,17 @@ class Sequential(Module):
 
     def __iter__(self) -> Iterator[Layer]:
         return iter(self.layers)
+
+
+def _takes_lengths(layer: Layer) -> bool:
+    if isinstance(layer, Sequential):
+        return any(map(_takes_lengths, layer))
+    return isinstance(layer, Module) and _names_lengths(type(layer).forward)
+
+
+@cache
+def _names_lengths(forward: Layer) -> bool:
+    return "lengths" in signature(forward).parameters
 
 
 def _conv_pool(x: Operand, layers: Sequence[Any]) -> tuple[Tensor, int] | None:

@@ -25,6 +25,7 @@ def integers(name: str, values: Operand, shape: Shape, low: int, high: int, like
 
 def hashable(setting: Any) -> Any:
     """Geometry is cached by its arguments, so a list of sizes has to become a tuple."""
+    setting = setting.tolist() if isinstance(setting, np.ndarray) else setting
     return tuple(setting) if isinstance(setting, list) else setting
 
 

@@ -5,7 +5,7 @@ In each cell, p = x·W_ih + b is the input's part and q = h·W_hh is the state's
 """
 
 from tinylip.ops.elementwise import sigmoid, tanh, where
-from tinylip.ops.shape import stack
+from tinylip.ops.shape import stack, unstack
 from tinylip.tensor import Tensor
 from tinylip_kernels import Array
 
@@ -39,9 +39,9 @@ def unrolled(
     """The outputs at all T steps and then the S final state vectors: (N, T + S, H)."""
     step = {"rnn": rnn_cell, "lstm": lstm_cell, "gru": gru_cell}[cell]
     state = tuple(initial.transpose(1, 0, 2))
-    times, outputs = range(projected.shape[1]), {}
+    inputs, times, outputs = unstack(projected, axis=1), range(projected.shape[1]), {}
     for t in reversed(times) if reverse else times:
-        new = step(projected[:, t], state[0] @ w_hh, *state, *b_hn)  # type: ignore[operator]
+        new = step(inputs[t], state[0] @ w_hh, *state, *b_hn)  # type: ignore[operator]
         if lengths is None:
             outputs[t], state = new[0], new
         else:  # past its length, a sample outputs zero and keeps its state

@@ -1,7 +1,8 @@
 """Convolution, channels last: x is (N, *size, Cin) and w is (*kernel, Cin, Cout).
 
 Σ dy·conv(x, w) is linear in each of x, w and dy. Its three partial derivatives are the three
-kernels, so the derivatives of each kernel are the other two, to any order.
+kernels, so the derivatives of each kernel are the other two, to any order. The upstream gradient
+of dx stands where x stood in that sum, and so is named x; likewise for dw.
 """
 
 from typing import TypeAlias

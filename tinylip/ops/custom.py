@@ -32,8 +32,8 @@ def custom_op(function: Callable[..., tuple[Array, ArrayRule]]) -> Callable[...,
         if any(isinstance(x, Tensor) and x.requires_grad for x in settings.values()):
             raise TypeError(f"'{name}': pass tensors that need a gradient by position")
         inputs = _inputs(arguments)
-        arrays = [x.data.copy() if isinstance(x, Tensor) else x for x in inputs]
-        plain = {key: x.data.copy() if isinstance(x, Tensor) else x for key, x in settings.items()}
+        arrays = [_private(x) for x in inputs]
+        plain = {key: _private(x) for key, x in settings.items()}
         result = function(*arrays, **plain)  # on copies, so it may well work in place
         if not (isinstance(result, tuple) and len(result) == 2 and callable(result[1])):
             raise TypeError(f"'{name}' must return a pair: its value and its backward function")
@@ -65,6 +65,12 @@ def custom_op(function: Callable[..., tuple[Array, ArrayRule]]) -> Callable[...,
         )
 
     return op
+
+
+def _private(value: Any) -> Any:
+    """A tensor's or an array's values, safe from later changes on either side."""
+    array = value.data if isinstance(value, Tensor) else value
+    return array.copy() if isinstance(value, Tensor | np.ndarray | list) else value
 
 
 def _inputs(arguments: tuple[Any, ...]) -> list[Any]:

@@ -27,9 +27,8 @@ def sqrt(x: Operand) -> Tensor:
 
 
 def abs(x: Operand) -> Tensor:
-    """y = |x|, so dy/dx = sign x, which is 0 at the kink."""
-    (x,) = operands(x)
-    return record("abs", np.abs(x.data), (x,), lambda grad, *_: (grad * np.sign(x.data),))
+    """y = |x|."""
+    return operands(x)[0].__abs__()
 
 
 def tanh(x: Operand) -> Tensor:
@@ -72,9 +71,8 @@ def where(condition: Operand, a: Operand, b: Operand) -> Tensor:
     mask = to_device(Tensor(condition, dtype=bool).data, a.device)
 
     def backward(grad: Tensor, _: Tensor, needs: Needs) -> Grads:
-        return where(mask, grad, 0) if needs[0] else None, where(mask, 0, grad) if needs[
-            1
-        ] else None
+        d_a = where(mask, grad, 0) if needs[0] else None
+        return d_a, where(mask, 0, grad) if needs[1] else None
 
     return record("where", np.where(mask, a.data, b.data), (a, b), backward)
 

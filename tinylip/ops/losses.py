@@ -8,7 +8,7 @@ from tinylip.autograd import Grads, Needs, recording
 from tinylip.ops._support import integers
 from tinylip.ops.elementwise import abs, softplus
 from tinylip.ops.softmax import log_softmax, softmax
-from tinylip.tensor import Operand, Tensor, operands, record
+from tinylip.tensor import Operand, Tensor, listed, operands, record
 from tinylip_kernels.backends import kernels_for
 from tinylip_kernels.geometry import expect_range
 
@@ -76,12 +76,12 @@ def mse_loss(predictions: Operand, targets: Operand) -> Tensor:
 
 def l1_penalty(weights: Tensor | Iterable[Tensor]) -> Tensor:
     """Σ |w|. Scaled and added to a loss, it drives weights to exactly zero."""
-    return _total(abs(w) for w in _listed(weights))
+    return _total(abs(w) for w in listed(weights))
 
 
 def l2_penalty(weights: Tensor | Iterable[Tensor]) -> Tensor:
     """Σ w². Scaled and added to a loss, it shrinks weights in proportion to their size."""
-    return _total(w * w for w in _listed(weights))
+    return _total(w * w for w in listed(weights))
 
 
 def _paired(predictions: Operand, targets: Operand) -> tuple[Tensor, Tensor]:
@@ -90,10 +90,6 @@ def _paired(predictions: Operand, targets: Operand) -> tuple[Tensor, Tensor]:
     if y.shape != t.shape and t.ndim:
         raise ValueError(f"predictions have shape {y.shape}, but targets have shape {t.shape}")
     return y, t
-
-
-def _listed(weights: Tensor | Iterable[Tensor]) -> Iterable[Tensor]:
-    return [weights] if isinstance(weights, Tensor) else weights
 
 
 def _total(terms: Iterable[Tensor]) -> Tensor:

@@ -18,6 +18,8 @@ def batch_norm(
     """
     x, gamma, beta = operands(x, gamma, beta)
     check_channels(x, gamma, beta)
+    if not eps >= 0:
+        raise ValueError(f"eps must not be negative, but is {eps}")
     rows = x.as_matrix()
     if len(rows) < 2:
         raise ValueError(f"batch norm needs 2 or more values per channel to train, not {x.shape}")

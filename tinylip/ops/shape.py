@@ -30,16 +30,30 @@ def stack(tensors: Iterable[Operand], axis: int = 0) -> Tensor:
     axis = normalize_axis_index(axis, parts[0].ndim + 1)
 
     def backward(grad: Tensor, *_: object) -> Grads:
-        return [grad[*[slice(None)] * axis, position] for position in range(len(parts))]
+        return unstack(grad, axis)
 
     value = join([np.expand_dims(x.data, axis) for x in parts], axis)
     return record("stack", value, parts, backward)
 
 
+def unstack(x: Tensor, axis: int) -> list[Tensor]:
+    """The slices of x along an axis.
+
+    The gradient of a slice is as large as what it was cut from. So n slices are cut by halving,
+    which costs n·log n in the backward pass, where cutting each from the whole would cost n².
+    """
+    count, before = x.shape[axis], [slice(None)] * axis
+    if count <= 4:
+        return [x[*before, position] for position in range(count)]
+    return unstack(x[*before, : count // 2], axis) + unstack(x[*before, count // 2 :], axis)
+
+
 def pad(x: Operand, widths: ArrayLike, value: float = 0) -> Tensor:
     """Surround x with `value`. As in NumPy, `widths` is (before, after) per axis, or for all."""
-    (x,) = operands(x)
+    (x,) = _parts([x]) if isinstance(value, int) else operands(x)
     pairs = np.asarray(widths)
+    if pairs.shape not in {(), (1,), (2,), (1, 2), (x.ndim, 1), (x.ndim, 2)}:
+        raise ValueError(f"give (before, after) for each axis of {x.shape}, not {widths!r}")
     if pairs.dtype.kind not in "iu" or (pairs < 0).any():
         raise ValueError(f"padding widths must be integers, and not negative: {widths!r}")
     axes = list(zip(np.broadcast_to(pairs, (x.ndim, 2)).tolist(), x.shape, strict=True))
@@ -53,4 +67,7 @@ def _parts(tensors: Iterable[Operand]) -> tuple[Tensor, ...]:
     parts = list(tensors)
     if not parts:
         raise ValueError("there are no tensors to join")
+    labels = [x for x in parts if isinstance(x, Tensor) and x.dtype.kind != "f"]
+    if len(labels) == len(parts) and len({x.device for x in labels}) == 1:
+        return tuple(labels)  # integers stay integers
     return operands(*parts)

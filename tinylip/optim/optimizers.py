@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tinylip.autograd import clock
-from tinylip.tensor import Operand, Tensor
+from tinylip.tensor import Operand, Tensor, listed, operands
 from tinylip_kernels import Array
 from tinylip_kernels.backends import device_of, kernels_for, to_device
 
@@ -18,13 +18,15 @@ class Optimizer:
     slots: ClassVar[tuple[str, ...]]  # the arrays that the rule keeps for each parameter
 
     def __init__(self, parameters: Iterable[Tensor], lr: float, weight_decay: float) -> None:
-        if isinstance(parameters, Tensor):
-            parameters = [parameters]
-        self.parameters = list(dict.fromkeys(parameters))  # a shared weight steps only once
-        if not self.parameters:
+        given = listed(parameters)
+        if not given:
             raise ValueError("the optimizer was given no parameters")
-        if not all(isinstance(x, Tensor) and x.node is None for x in self.parameters):
-            raise TypeError("only leaf Tensors can be optimized, such as model.parameters()")
+        if not all(isinstance(x, Tensor) and x.node is None for x in given):
+            raise TypeError(
+                "an optimizer takes leaf Tensors, such as model.parameters(); "
+                "for groups with settings of their own, make one optimizer for each"
+            )
+        self.parameters = list(dict.fromkeys(given))  # a shared weight steps only once
         self.weight_decay = _checked("weight_decay", weight_decay)
         self.state: dict[Tensor, list[Array]] = {}
         self._rates: dict[tuple[type, Any], Array] = {}  # lr, for each device and dtype
@@ -51,8 +53,9 @@ class Optimizer:
             if x.grad is not None and x.requires_grad:
                 if not x.data.flags.c_contiguous:
                     x.data = x.data.copy()
+                grad = x.grad if isinstance(x.grad, Tensor) else operands(x, x.grad)[1]
                 kernels = kernels_for(x.data)
-                self.update(kernels, x.data, x.grad.data, *self._state_of(x), self._rate(x.data))
+                self.update(kernels, x.data, grad.data, *self._state_of(x), self._rate(x.data))
                 x.last_write[0] = now
 
     def update(self, kernels: Any, *arrays: Array) -> None:
@@ -75,6 +78,8 @@ class Optimizer:
             for number, x in enumerate(self.parameters)
             for slot, array in zip(self.slots, self._state_of(x), strict=True)
         }
+        if "lr" not in given:
+            raise ValueError("this is not an optimizer's state: it has no 'lr'")
         for name in given.keys() - {"lr"}:
             if name not in places or given[name].shape != places[name].shape:
                 raise ValueError(f"'{name}' in the state does not fit this optimizer")

@@ -24,8 +24,7 @@ BAND = 240  # outputs per product: a multiple of every tile's height
 
 def conv_forward(x: Array, w: Array, b: Array | None, window: Window) -> Array:
     dtype, batch, (channels, filters) = float_type(x), len(x), w.shape[-2:]
-    if 4 * filters <= min(channels, 2 * lane_count(dtype)) and max(window.stride) == 1:
-        # So few filters would leave most lanes empty. The other route has the taps in its lanes.
+    if _can_reverse(window) and _too_few(filters, channels, dtype):
         return _spread_patches(x, _mirrored(w), _reversed(window), b)
     x = flat("x", x, (batch, *window.size, channels), dtype)
     weights = weight_matrix(w, window, dtype)
@@ -37,7 +36,7 @@ def conv_forward(x: Array, w: Array, b: Array | None, window: Window) -> Array:
     work = y.size * len(weights)
     tasks = task_count(plan.slabs.pieces, work)
     arguments = y.ravel(), x, packed_weights(weights), b
-    _forward(tasks, work, tasks, *arguments, *plan[:3], scratch=(plan.size, dtype))
+    _forward(tasks, work, tasks, *arguments, *plan.tables, scratch=(plan.size, dtype))
     return y
 
 
@@ -70,7 +69,7 @@ def _forward(
 
 def conv_weight_grad(x: Array, dy: Array, window: Window) -> Array:
     dtype, batch, channels, filters = float_type(x), len(x), x.shape[-1], dy.shape[-1]
-    if 4 * filters <= min(channels, 2 * lane_count(dtype)) and max(window.stride) == 1:
+    if _can_reverse(window) and _too_few(filters, channels, dtype):
         return np.ascontiguousarray(_mirrored(conv_weight_grad(dy, x, _reversed(window))))
     x = flat("x", x, (batch, *window.size, channels), dtype)
     dy = flat("dy", dy, (batch, *window.out, filters), dtype)
@@ -79,7 +78,7 @@ def conv_weight_grad(x: Array, dy: Array, window: Window) -> Array:
     sums = empty((parts, *window.kernel, channels, filters), dtype)
     slab_size = round_up(plan.size, 16)
     scratch = slab_size + BAND * round_up(filters, 16), dtype
-    arguments = parts, sums.ravel(), x, dy, filters, *plan[:3], slab_size
+    arguments = parts, sums.ravel(), x, dy, filters, *plan.tables, slab_size
     _weight_grad(parts, dy.size * len(plan.depths), *arguments, scratch=scratch)
     dw: Array = sums.sum(axis=0)
     return dw
@@ -117,7 +116,7 @@ def _weight_grad(
 
 def conv_input_grad(dy: Array, w: Array, window: Window, b: Array | None = None) -> Array:
     channels, filters = w.shape[-2:]
-    if max(window.stride) == 1 and 4 * channels > min(filters, 2 * lane_count(float_type(dy))):
+    if _can_reverse(window) and not _too_few(channels, filters, float_type(dy)):
         return conv_forward(dy, _mirrored(w), b, _reversed(window))
     return _spread_patches(dy, w, window, b)
 
@@ -183,6 +182,16 @@ def _input_grad(
 
 def weight_matrix(w: Array, window: Window, dtype: np.dtype) -> Array:
     return flat("w", w, (*window.kernel, *w.shape[-2:]), dtype).reshape(-1, w.shape[-1])
+
+
+def _too_few(outputs: int, inputs: int, dtype: np.dtype) -> bool:
+    """Whether so few output channels leave most lanes empty. The reversed route then fills them."""
+    return 4 * outputs <= min(inputs, 2 * lane_count(dtype))
+
+
+def _can_reverse(window: Window) -> bool:
+    """The reversed convolution has one patch per input position, so there must not be far more."""
+    return max(window.stride) == 1 and prod(window.size) <= 2 * prod(window.out)
 
 
 def _reversed(window: Window) -> Window:

@@ -42,7 +42,7 @@ def conv_pool_forward(
     work = y.size * members * len(weights)
     tasks = task_count(plan.slabs.pieces, work)
     arrays = y.ravel(), winners.ravel(), x, packed_weights(weights), bias
-    settings = filters, members, windows, bool(relu), *plan[:3], slab_size
+    settings = filters, members, windows, bool(relu), *plan.tables, slab_size
     scratch = slab_size + windows * members * width, dtype
     _forward(tasks, work, tasks, *arrays, *settings, scratch=scratch)
     return y, winners
@@ -119,7 +119,18 @@ def _dense_weight_grad(
     parts, windows = part_count(plan.slabs, batch * prod(pool.out)), max(192 // members, 1)
     sums = empty((parts, len(plan.depths) + 1, filters), x.dtype)  # dW, and then db
     slab_size = round_up(plan.size, 16)
-    arguments = parts, sums.ravel(), x, dy, winners, filters, members, windows, *plan[:3], slab_size
+    arguments = (
+        parts,
+        sums.ravel(),
+        x,
+        dy,
+        winners,
+        filters,
+        members,
+        windows,
+        *plan.tables,
+        slab_size,
+    )
     scratch = slab_size + windows * members * round_up(filters, 16), x.dtype
     _weight_grad(parts, dy.size * members * len(plan.depths), *arguments, scratch=scratch)
     total = sums.sum(axis=0)

@@ -43,11 +43,11 @@ def _sgd(
     for at in range(first, end, lanes(weights)):
         left = end - at
         weight = load(weights, at, left)
-        grad = load(grads, at, left) + weight_decay * weight
-        velocity = _decay(velocities, at, left, momentum, grad)
-        store(
-            weights, at, left, weight - lr * (grad + momentum * velocity if nesterov else velocity)
-        )
+        grad = _decayed(load(grads, at, left), weight, weight_decay)
+        if momentum:
+            velocity = _decay(velocities, at, left, momentum, grad)
+            grad = grad + momentum * velocity if nesterov else velocity
+        store(weights, at, left, weight - lr * grad)
 
 
 def rmsprop(
@@ -79,7 +79,7 @@ def _rmsprop(
     for at in range(first, end, lanes(weights)):
         left = end - at
         weight = load(weights, at, left)
-        grad = load(grads, at, left) + weight_decay * weight
+        grad = _decayed(load(grads, at, left), weight, weight_decay)
         square = _decay(squares, at, left, alpha, (1 - alpha) * grad * grad)
         store(weights, at, left, weight - lr * grad / (sqrt(square) + eps))
 
@@ -125,11 +125,16 @@ def _adam(
     for at in range(first, end, lanes(weights)):
         left = end - at
         weight = load(weights, at, left)
-        grad = load(grads, at, left) + weight_decay * weight
+        grad = _decayed(load(grads, at, left), weight, weight_decay)
         mean = _decay(means, at, left, beta1, (1 - beta1) * grad)
         square = _decay(squares, at, left, beta2, (1 - beta2) * grad * grad)
         change = step_size * mean / (sqrt(square) * root_factor + eps)
         store(weights, at, left, shrink * weight - change)
+
+
+@inline
+def _decayed(grad: Vector, weight: Vector, weight_decay: float) -> Vector:
+    return grad + weight_decay * weight if weight_decay else grad
 
 
 @inline

@@ -6,7 +6,7 @@ output r is simply slab[rows[r] + depths[k]], whatever the stride, dilation or p
 """
 
 from functools import lru_cache
-from math import prod
+from math import isqrt, prod
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +43,10 @@ class Layout(NamedTuple):
     run_length: int
     size: int  # a slab's elements
 
+    @property
+    def tables(self) -> tuple[Slabs, Array, Array]:
+        return self.slabs, self.rows, self.depths
+
 
 @lru_cache(maxsize=128)
 def layout(window: Window, pool: Window | None, batch: int, channels: int, pitch: int) -> Layout:
@@ -55,12 +59,16 @@ def layout(window: Window, pool: Window | None, batch: int, channels: int, pitch
         return window._replace(out=tuple((o - 1) * s + m for o, s, m in axes)).reach
 
     frame_rows = prod(out[1:]) * prod(members)
+    choices = _divisors(out[0])
+    # With a large dilation, a short piece would be nearly all halo, which each piece copies anew.
+    span = window.kernel[0] * window.stride[0] * steps[0]
+    fewest = next((count for count in choices if extent(count)[0] <= 3 * count * span), out[0])
     frames = max(
         count
-        for count in range(1, min(out[0], max(SLAB_ROWS // frame_rows, 1)) + 1)
-        if count == 1
+        for count in choices
+        if count <= fewest
         or (
-            out[0] % count == 0
+            count * frame_rows <= SLAB_ROWS
             and prod(extent(count)) * pitch <= SLAB_SIZE
             and (batch * out[0] // count >= 8 or count * frame_rows <= 64)  # enough to share out
         )
@@ -91,6 +99,11 @@ def layout(window: Window, pool: Window | None, batch: int, channels: int, pitch
     )
     runs = taps[::joined].copy()
     return Layout(slabs, rows.ravel(), depths.ravel(), runs, joined * pitch, per_slab * piece_size)
+
+
+def _divisors(number: int) -> list[int]:
+    small = [d for d in range(1, isqrt(number) + 1) if number % d == 0]
+    return sorted({*small, *(number // d for d in small)})
 
 
 def part_count(slabs: Slabs, rows: int) -> int:

@@ -54,7 +54,7 @@ def weight_grad(
     db = empty((parts, filters), dtype)
     slab_size = round_up(plan.size + width, 16)  # a run's last vector may reach past its end
     arrays = dw.ravel(), db.ravel(), x, dy, winners
-    settings = filters, members, block, *plan[:2], chunks, (0,) * width, slab_size
+    settings = filters, members, block, plan.slabs, plan.rows, chunks, (0,) * width, slab_size
     scratch = slab_size + 3 * filters * (block + 1) + 2, dtype
     _weight_grad(
         parts, 2 * dy.size * len(chunks) * width, parts, *arrays, *settings, scratch=scratch
@@ -145,7 +145,7 @@ def input_grad(
     block, slab_size = max(256 // members, 1), round_up(plan.size, 16)
     dx, tasks = empty((batch, *window.size, channels), dtype), sample_groups(plan.slabs)
     arrays = dx.ravel(), np.zeros(window.size[2] * channels, dtype), weights.ravel(), dy, winners
-    settings = filters, members, block, span, *plan[:2], chunks, (0,) * width, slab_size
+    settings = filters, members, block, span, plan.slabs, plan.rows, chunks, (0,) * width, slab_size
     scratch = slab_size + 16 + 2 * block * (members + 1) * (filters + 1), dtype
     _input_grad(
         tasks, 2 * dy.size * len(chunks) * width, tasks, *arrays, *settings, scratch=scratch

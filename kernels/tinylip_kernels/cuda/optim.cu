@@ -5,15 +5,21 @@
 // 0.999 from 1 in float32 would keep only four digits.
 #include "common.cuh"
 
+// Without decay the weight takes no part: it may be infinite, and 0 times that is NaN.
+INLINE real decayed(real g, real w, real decay) { return decay != 0 ? g + decay * w : g; }
+
 extern "C" __global__ void
 sgd(int count, real* weight, const real* grad, real* velocity, const real* lr, real momentum,
     bool nesterov, real weight_decay) {
   int i = item();
   if (i >= count) return;
-  real w = weight[i], g = grad[i] + weight_decay * w;
-  real v = momentum * velocity[i] + g;
-  weight[i] = w - lr[0] * (nesterov ? g + momentum * v : v);
-  velocity[i] = v;
+  real w = weight[i], g = decayed(grad[i], w, weight_decay);
+  if (momentum != 0) {
+    real v = momentum * velocity[i] + g;
+    velocity[i] = v;
+    g = nesterov ? g + momentum * v : v;
+  }
+  weight[i] = w - lr[0] * g;
 }
 
 extern "C" __global__ void
@@ -21,7 +27,7 @@ rmsprop(int count, real* weight, const real* grad, real* square, const real* lr,
         real share, real eps, real weight_decay) {
   int i = item();
   if (i >= count) return;
-  real w = weight[i], g = grad[i] + weight_decay * w;
+  real w = weight[i], g = decayed(grad[i], w, weight_decay);
   real s = rate * square[i] + share * g * g;
   weight[i] = w - lr[0] * g / (sqrt(s) + eps);
   square[i] = s;
@@ -38,7 +44,7 @@ adam(int count, real* weight, const real* grad, real* mean, real* square, const 
   if (i >= count) return;
   real w = weight[i], g = grad[i];
   if (decoupled) w *= 1 - lr[0] * weight_decay;
-  else g += weight_decay * w;
+  else g = decayed(g, w, weight_decay);
   real m = mean_rate * mean[i] + mean_share * g;
   real s = square_rate * square[i] + square_share * g * g;
   real deviation = sqrt(s / weight_so_far(square_share, step[0]));

@@ -18,9 +18,11 @@ def sgd(
     nesterov: bool,
     weight_decay: float,
 ) -> None:
-    grad = grad + weight_decay * weight
-    _decay(velocity, momentum, grad)
-    weight -= lr[0] * (grad + momentum * velocity if nesterov else velocity)
+    grad = _decayed(grad, weight, weight_decay)
+    if momentum:
+        _decay(velocity, momentum, grad)
+        grad = grad + momentum * velocity if nesterov else velocity
+    weight -= lr[0] * grad
 
 
 def rmsprop(
@@ -32,7 +34,7 @@ def rmsprop(
     eps: float,
     weight_decay: float,
 ) -> None:
-    grad = grad + weight_decay * weight
+    grad = _decayed(grad, weight, weight_decay)
     _decay(square, alpha, (1 - alpha) * grad * grad)
     weight -= lr[0] * grad / (np.sqrt(square) + eps)
 
@@ -54,12 +56,17 @@ def adam(
     if decoupled:
         weight *= 1 - lr[0] * weight_decay
     else:
-        grad = grad + weight_decay * weight
+        grad = _decayed(grad, weight, weight_decay)
     _decay(mean, betas[0], (1 - betas[0]) * grad)
     _decay(square, betas[1], (1 - betas[1]) * grad * grad)
     # Both averages start from zero, so after t steps they hold only 1 − βᵗ of their full weight.
     mean_weight, square_weight = (1 - beta ** int(step[0]) for beta in betas)
     weight -= lr[0] * (mean / mean_weight) / (np.sqrt(square / square_weight) + eps)
+
+
+def _decayed(grad: Array, weight: Array, weight_decay: float) -> Array:
+    """Without decay the weight takes no part: it may be a mask of −∞, and 0·∞ is NaN."""
+    return grad + weight_decay * weight if weight_decay else grad
 
 
 def _decay(state: Array, rate: float, news: Array) -> None:

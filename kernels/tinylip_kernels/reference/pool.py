@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tinylip_kernels import Array
-from tinylip_kernels.geometry import Window, pool_counts
+from tinylip_kernels.geometry import Shape, Window, pool_counts
 
 from .taps import pad, padded_zeros, taps, unpad
 
@@ -29,17 +29,17 @@ def window_maxima(x: Array, pool: Window) -> tuple[Array, Array]:
 def max_pool_forward(x: Array, pool: Window) -> tuple[Array, Array]:
     """The maxima, and as int32 where each came from: (t·H + h)·W + w in its own sample."""
     y, best_tap = window_maxima(x, pool)
-    offsets, outputs = np.unravel_index(best_tap, pool.kernel), np.indices(y.shape)[1:4]
+    offsets, outputs = _unravel(best_tap, pool.kernel), np.indices(y.shape)[1:4]
     axes = zip(outputs, pool.stride, offsets, pool.padding, strict=True)
-    winners = np.ravel_multi_index([o * s + k - p for o, s, k, p in axes], pool.size)
-    return y, np.asarray(winners, np.int32)
+    t, h, w = (o * s + k - p for o, s, k, p in axes)
+    return y, ((t * pool.size[1] + h) * pool.size[2] + w).astype(np.int32)
 
 
 def max_pool_backward(dy: Array, winners: Array, pool: Window) -> Array:
     """Each gradient goes to its winner. Overlapping windows may share one, so they add."""
     dx = np.zeros((len(dy), *pool.size, dy.shape[-1]), dy.dtype)
     samples, *_, channels = np.indices(dy.shape)
-    places: Any = (samples, *np.unravel_index(winners, pool.size), channels)
+    places: Any = (samples, *_unravel(winners, pool.size), channels)
     np.add.at(dx, places, dy)
     return dx
 
@@ -55,6 +55,11 @@ def avg_pool_backward(dy: Array, pool: Window) -> Array:
     for _, seen in taps(pool):
         dx[seen] += dy / _counts(pool, dy)
     return unpad(dx, pool)
+
+
+def _unravel(position: Array, size: Shape) -> tuple[Array, Array, Array]:
+    """`np.unravel_index` is wrong in NumPy 2.4 for large arrays whose last axis has length 1."""
+    return position // (size[1] * size[2]), position // size[2] % size[1], position % size[2]
 
 
 def _counts(pool: Window, like: Array) -> Array:
