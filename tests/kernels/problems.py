@@ -41,7 +41,8 @@ def conv_windows(draw, channels, filters):
     kernel, plain = per_axis(draw, dims, 1, 4 if dims < 3 else 3), draw(st.booleans())
     if plain and draw(st.booleans()):
         kernel = (3,) * dims  # the commonest kernel has routes of its own
-    stride, dilation = (per_axis(draw, dims, 1, 1 if plain else 3) for _ in range(2))
+    stride = per_axis(draw, dims, 1, 1 if plain else 3)
+    dilation = per_axis(draw, dims, 1, 3 if draw(st.booleans()) else 1)
     padding = "same" if plain and draw(st.booleans()) else per_axis(draw, dims, 0, 3)
     spare = per_axis(draw, dims, 0, [40, 11, 5][dims - 1])
     pads = zip(kernel, dilation, (0,) * dims if padding == "same" else padding, spare, strict=True)

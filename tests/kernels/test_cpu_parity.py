@@ -32,11 +32,15 @@ def test_back_ends_have_the_same_kernels():
         ((41, 1, 67), (3, 1, 3), (2, 1, 2)),
         ((41, 1, 67), (3, 1, 3), None),
         ((7, 10, 3), (3, 3, 1), None),
+        ((7, 12, 11), (3, 3, 3), "dilated"),
+        ((41, 1, 67), (3, 1, 3), "dilated"),
     ],
 )
 def test_winograd_tiles_match_the_reference_at_every_edge(size, kernel, pool):
     batch, channels, filters = 5, 35, 29
-    window = conv_window(3, (batch, *size, channels), (*kernel, channels, filters), 1, "same", 1)
+    dilation, pool = ((2, 3, 3), None) if pool == "dilated" else (1, pool)
+    shapes = (batch, *size, channels), (*kernel, channels, filters), (filters,)
+    window = conv_window(3, *shapes[:2], 1, "same", dilation)
     pool = pool and pool_window(3, (batch, *size, filters), pool, None, 0, False)
     assert winograd.tile(window, pool, batch, channels, filters)
 
@@ -46,7 +50,6 @@ def test_winograd_tiles_match_the_reference_at_every_edge(size, kernel, pool):
         return kernels.conv_pool_forward(*arrays, window, pool, True)
 
     generator = np.random.default_rng(0)
-    shapes = (batch, *size, channels), (*kernel, channels, filters), (filters,)
     x, w, b = (generator.integers(-2, 3, shape).astype(float) for shape in shapes)
     x[1, 2, 0, 1, 7] = np.nan  # it must reach the outputs that see it, and no others in the tile
     assert_matches_reference((run, (x, w, b)), cpu, np.float32)

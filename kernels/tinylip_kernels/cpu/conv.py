@@ -12,7 +12,7 @@ import numpy as np
 from tinylip_kernels import Array
 from tinylip_kernels.geometry import Window
 
-from . import winograd
+from . import strided, winograd
 from .gemm import Indirect, Matrix, multiply, offsets, pack, packed_weights, panels
 from .memory import bias_or_zeros, empty, flat, float_type, lane_count, round_up
 from .slabs import Slabs, add_run, layout, open_samples, part_count, sample_groups, transfer
@@ -115,13 +115,21 @@ def _weight_grad(
 
 
 def conv_input_grad(dy: Array, w: Array, window: Window, b: Array | None = None) -> Array:
-    channels, filters = w.shape[-2:]
-    if _can_reverse(window) and not _too_few(channels, filters, float_type(dy)):
+    dtype, (channels, filters) = float_type(dy), w.shape[-2:]
+    if _can_reverse(window) and not _too_few(channels, filters, dtype):
         return conv_forward(dy, _mirrored(w), b, _reversed(window))
+    # Phases suit many channels, and kernels that cover their stride without reaching far beyond it.
+    covered = prod(window.stride) <= prod(window.kernel) and max(window.dilation) == 1
+    compact = prod(window.size) <= 2 * prod(window.out) * prod(window.stride)
+    if covered and compact and not _too_few(channels, filters, dtype):
+        gradients = flat("dy", dy, (len(dy), *window.out, filters), dtype)
+        weights, bias = weight_matrix(w, window, dtype), bias_or_zeros(b, channels, dtype)
+        return strided.input_grad(gradients, weights, bias, window, len(dy))
     return _spread_patches(dy, w, window, b)
 
 
 def _spread_patches(dy: Array, w: Array, window: Window, b: Array | None) -> Array:
+    """The input gradient for any geometry. It has the taps in its lanes, so one channel will do."""
     dtype, batch, (channels, filters) = float_type(dy), len(dy), w.shape[-2:]
     dy = flat("dy", dy, (batch, *window.out, filters), dtype)
     weights = weight_matrix(w, window, dtype)
@@ -166,11 +174,9 @@ def _input_grad(
         clear(slab, 0, count * slabs.piece_size)
         for row in range(0, count * slabs.piece_rows, len(dy_rows)):
             band = min(len(dy_rows), count * slabs.piece_rows - row)
-            gradients = Indirect(
-                dy, (piece * slabs.piece_rows + row) * filters, dy_rows, 0, dy_depths
-            )
-            width = len(runs) * run_length
-            w = panels(weights, 0, filters, width)
+            at = (piece * slabs.piece_rows + row) * filters
+            gradients = Indirect(dy, at, dy_rows, 0, dy_depths)
+            w = panels(weights, 0, filters, len(runs) * run_length)
             multiply(patches, Matrix(zeros, 0, 0), gradients, w, band)
             for r in range(band):
                 for run in range(len(runs)):

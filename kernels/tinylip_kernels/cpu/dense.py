@@ -72,7 +72,9 @@ def _plan(
     down, across = ceil_div(rows, MOST_ROWS), ceil_div(width, MOST_COLUMNS)
     work = rows * depth * max(width, 8)
     wanted = 1 if work < WORTH_SHARING else threads * (4 if work > 100 * WORTH_SHARING else 1)
-    while threads > 1 and down * across * parts < wanted:
+    while wanted > 1 and (
+        (count := down * across * parts) < wanted or (count % threads and count < 8 * threads)
+    ):
         if width // across >= max(96, rows // down):
             across += 1
         elif rows // down >= 16:
@@ -80,7 +82,7 @@ def _plan(
         else:
             break
     task_rows = round_up(ceil_div(rows, down), 8)
-    task_width = round_up(ceil_div(width, across), 16 if across < 3 else 48)
+    task_width = round_up(ceil_div(width, across), 16)
     tasks = ceil_div(rows, task_rows) * ceil_div(width, task_width) * parts
     row_step, depth_step = (a_pitch, 1) if a_step == 1 else (1, BAND_PITCH)
     tables = offsets(BAND, row_step), offsets(MOST_DEPTH, depth_step)

@@ -86,7 +86,7 @@ def offsets(count: int, step: int) -> Array:
 def multiply(out: Matrix, start: Matrix, a: Indirect, b: Panels, rows: int) -> None:
     """out = start + A·B, for so many rows of A."""
     vectors = (b.width + lanes(b.data) - 1) // lanes(b.data)
-    for first in range(0, b.depth, DEPTH_BLOCK):
+    for first in range(0, max(b.depth, 1), DEPTH_BLOCK):
         last = min(first + DEPTH_BLOCK, b.depth)
         vector = 0
         while vector < vectors:

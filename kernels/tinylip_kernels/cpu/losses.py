@@ -155,5 +155,11 @@ def _may_skip_to(state: int, target: Array) -> bool:
 
 @routine
 def _log_sum(a: float, b: float, c: float) -> float:
-    peak = max(a, b, c)
-    return a + b + c if peak == -inf else peak + log(exp(a - peak) + exp(b - peak) + exp(c - peak))
+    """log(eᵃ + eᵇ + eᶜ). The largest term is taken out, and an impossible c costs no exp."""
+    if a < b:
+        a, b = b, a
+    if a < c:
+        a, c = c, a
+    if a == -inf:
+        return a + b + c  # −∞, unless one is NaN
+    return a + log(1 + exp(b - a) + (0.0 if c == -inf else exp(c - a)))

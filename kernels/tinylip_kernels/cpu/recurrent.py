@@ -139,34 +139,44 @@ def _forward(
                 clear(history, output, hidden)
                 clear(previous, before, hidden)
                 continue
+            state, p, q = (n - first) * states * padded, before * gates, qs.at + (n - first) * width
+            note = (t * batch + n) * note_count * padded
+            # First the gates, then what depends on them. In one loop the second half would wait
+            # for the first, and the processor cannot look far enough ahead to fill that time.
             for j in range(0, hidden, step):
-                left, state = hidden - j, (n - first) * states * padded + j
-                p, q = before * gates + j, qs.at + (n - first) * width + j
-                note = (t * batch + n) * note_count * padded + j
-                h = load(scratch, state, step)
+                left, h = hidden - j, load(scratch, state + j, step)
                 store(previous, before + j, left, h)
                 if gates == RNN:
-                    h = tanh(load(projected, p, left) + load(scratch, q, left))
-                    store(notes, note, step, h)
+                    store(
+                        notes,
+                        note + j,
+                        step,
+                        load(projected, p + j, left) + load(scratch, q + j, left),
+                    )
                 elif gates == GRU:
-                    p_r, p_z, p_n = read(projected, p, hidden, left, THREE)
-                    q_r, q_z, q_n = read(scratch, q, hidden, left, THREE)
+                    p_r, p_z, p_n = read(projected, p + j, hidden, left, THREE)
+                    q_r, q_z, q_n = read(scratch, q + j, hidden, left, THREE)
                     r, z = sigmoid(p_r + q_r), sigmoid(p_z + q_z)
-                    new = tanh(p_n + r * q_n)
-                    h = (1 - z) * new + z * h
-                    write(notes, note, padded, step, (r, z, new, q_n))
+                    write(notes, note + j, padded, step, (r, z, q_n, p_n + r * q_n))
                 else:
-                    p_i, p_f, p_g, p_o = read(projected, p, hidden, left, FOUR)
-                    q_i, q_f, q_g, q_o = read(scratch, q, hidden, left, FOUR)
+                    p_i, p_f, p_g, p_o = read(projected, p + j, hidden, left, FOUR)
+                    q_i, q_f, q_g, q_o = read(scratch, q + j, hidden, left, FOUR)
                     i, f, o = sigmoid(p_i + q_i), sigmoid(p_f + q_f), sigmoid(p_o + q_o)
-                    g, old_c = tanh(p_g + q_g), load(scratch, state + padded, step)
+                    g, old_c = tanh(p_g + q_g), load(scratch, state + padded + j, step)
                     c = f * old_c + i * g
-                    squashed = tanh(c)
-                    h = o * squashed
-                    store(scratch, state + padded, step, c)
-                    write(notes, note, padded, step, (i, f, g, o, old_c, squashed))
-                store(scratch, state, step, h)
-                store(history, output + j, left, h)
+                    store(scratch, state + padded + j, step, c)
+                    write(notes, note + j, padded, step, (i, f, g, o, old_c, c))
+            for j in range(0, hidden, step):  # every cell ends with the tanh of its last note
+                last = note + (note_count - 1) * padded + j
+                h = tanh(load(notes, last, step))
+                store(notes, last, step, h)
+                if gates == GRU:
+                    z = load(notes, note + padded + j, step)
+                    h = (1 - z) * h + z * load(scratch, state + j, step)
+                elif gates == LSTM:
+                    h *= load(notes, note + 3 * padded + j, step)  # the output gate
+                store(scratch, state + j, step, h)
+                store(history, output + j, hidden - j, h)
 
     for row in range(count * states):
         final = (first + row // states) * (steps + states) + steps + row % states
@@ -238,7 +248,7 @@ def _backward(
                     h = load(notes, note, step)
                     store(d_projected, p, left, d_h * (1 - h * h))
                 elif gates == GRU:
-                    r, z, new, q_new = read(notes, note, padded, step, FOUR)
+                    r, z, q_new, new = read(notes, note, padded, step, FOUR)
                     d_new = d_h * (1 - z) * (1 - new * new)
                     d_r = d_new * q_new * r * (1 - r)
                     d_z = d_h * (load(previous, before + j, left) - new) * z * (1 - z)

@@ -20,10 +20,11 @@ def _split_exp(x: Vector) -> tuple[Vector, Vector]:
     x = select(x < -limit, -limit, x)
     n = nearest_integer(x * LOG2_E)
     r = x - n * LOG2_HIGH - n * LOG2_LOW
-    series = r * TAYLOR[terms] + TAYLOR[terms - 1]
-    for k in range(terms - 2, 0, -1):
-        series = series * r + TAYLOR[k]
-    return power_of_two(n), series * r
+    # Two terms a step, in powers of r², halves the chain of results that wait for each other.
+    square, series = r * r, r * TAYLOR[terms] + TAYLOR[terms - 1]
+    for k in range(terms - 2, 1, -2):
+        series = series * square + (r * TAYLOR[k] + TAYLOR[k - 1])
+    return power_of_two(n), series * square + r
 
 
 @inline

@@ -23,7 +23,7 @@ from .gemm import Indirect, Matrix, multiply, offsets, pack, panels
 from .jit import inline
 from .memory import aligned, ceil_div, empty, lane_count, round_up
 from .pool import pool_members
-from .slabs import Layout, Slabs, layout, transfer
+from .slabs import Layout, Places, Slabs, layout, locate, places_of, transfer
 from .threads import kernel, share, task_count
 from .tiles import FOUR, load_each, spaced, store_each
 from .vectors import Vector, item, lanes
@@ -38,55 +38,51 @@ class Tiling(NamedTuple):
     planes: int
     members: int  # outputs of a tile that are pooled into one result
     band: int  # tiles that are worked on together
-    piece_results: int
-    sample_results: int
 
 
 @lru_cache(maxsize=128)
 def tile(
     window: Window, pool: Window | None, batch: int, channels: int, filters: int
-) -> tuple[Layout, Tiling, Array] | None:
-    """The slabs, the tiling, and each result's place in its piece; or None if it would not pay."""
+) -> tuple[Layout, Tiling, Places] | None:
+    """The slabs with a row for each tile, the tiling and its places; None if it would not pay."""
     axes = [axis for axis in range(3) if window.kernel[axis] > 1]
-    if len(axes) < 2 or {*window.kernel} - {1, 3} or {*window.stride, *window.dilation} != {1}:
+    if len(axes) < 2 or {*window.kernel} - {1, 3} or max(window.stride) > 1:
         return None
-    size = np.array([2 if axis in axes else 1 for axis in range(3)])
+    tiled = np.array(window.kernel) > 1
+    size, gap = np.where(tiled, 2, 1), np.where(tiled, window.dilation, 1)  # of a tile's outputs
     pooled, out = (np.array(pool.kernel), pool.out) if pool else (np.ones(3, int), window.out)
-    # A window's members must be neighbours among the tile's outputs.
-    if (
-        (pool and pool.stride != pool.kernel)
-        or (pooled > size).any()
-        or (np.diff(pooled[axes]) < 0).any()
-    ):
+    if pool and (pool.stride != pool.kernel or gap.max() > 1 or (pooled > size).any()):
         return None
-    per_tile = size // pooled
-    tiles = tuple(map(ceil_div, out, per_tile.tolist()))
-    points, count = 4 ** len(axes), batch * prod(tiles)
-    direct = batch * prod(out) * pooled.prod() * prod(window.kernel) * channels * filters
+    if (np.diff(pooled[axes]) < 0).any():  # a window's members must be neighbours in the tile
+        return None
+    # With a dilation d, a tile's outputs lie d apart, and d tiles interleave in a block of 2·d.
+    results = size // pooled
+    blocks = tuple(map(ceil_div, out, (results * gap).tolist()))
+    points, count = 4 ** len(axes), batch * prod(blocks) * prod(gap.tolist())
+    direct = batch * prod(out) * int(pooled.prod()) * prod(window.kernel) * channels * filters
     # Besides its products, each point costs transforms and memory traffic, of tiles and weights.
-    fast = points * (count * (channels + 10) * (filters + 6) + 32 * channels * filters)
-    if fast > direct:
+    if points * (count * (channels + 10) * (filters + 6) + 32 * channels * filters) > direct:
         return None
 
-    shape = tuple(size.tolist())
-    plan = layout(
-        window,
-        Window(window.out, shape, shape, (1, 1, 1), (0, 0, 0), tiles),
-        batch,
-        channels,
-        channels,
-    )
-    _, lines, pixels = plan.slabs.extent
-    strides = [lines * pixels * channels, pixels * channels, channels]
-    frames = tiles[0] // plan.slabs.per_sample
-    corners = np.indices((frames, *tiles[1:])).reshape(3, -1, 1) * per_tile[:, None, None]
-    t, h, w = corners + np.indices(per_tile.tolist()).reshape(3, 1, -1)
-    places = np.where((h < out[1]) & (w < out[2]), (t * out[1] + h) * out[2] + w, prod(out))
-    steps = (0, *(strides[axis] for axis in axes))[-3:]
+    block = tuple((size * gap).tolist())
+    blocking = Window(window.out, block, block, (1, 1, 1), (0, 0, 0), blocks)
+    plan = layout(window, blocking, batch, channels, channels)
+    slabs, frames = plan.slabs, blocks[0] // plan.slabs.per_sample
+    strides = np.array([prod(slabs.extent[1:]), slabs.extent[2], 1]) * channels
+    firsts = _grid((frames, *blocks[1:]), results * gap)
+    origins = (firsts[:, :, None] + _grid(gap, 1)[:, None, :]).reshape(3, -1)
+    corners = np.add.outer(np.arange(slabs.per_slab) * slabs.piece_size, strides * pooled @ origins)
+    places = places_of(origins, _grid(results, gap), out, frames * int(results[0] * gap[0]))
+    steps = (0, *(strides * gap)[axes].tolist())[-3:]
     band = 24 if channels * filters < 128 * 128 else 48  # large weights want more use per reading
-    piece_results = frames * int(per_tile[0]) * out[1] * out[2]
-    tiling = Tiling(steps, points // PLANE, int(pooled.prod()), band, piece_results, prod(out))
-    return plan, tiling, places.ravel()
+    tiling = Tiling(steps, points // PLANE, int(pooled.prod()), band)
+    return plan._replace(rows=corners.ravel()), tiling, places
+
+
+def _grid(counts: Any, steps: Any) -> Array:
+    """The (3, n) coordinates of a regular grid's points, in row-major order."""
+    points: Array = np.indices(counts).reshape(3, -1) * np.reshape(steps, (-1, 1))
+    return points
 
 
 def convolve(
@@ -96,7 +92,7 @@ def convolve(
     w: Array,
     bias: Array,
     relu: bool,
-    tiled: tuple[Layout, Tiling, Array],
+    tiled: tuple[Layout, Tiling, Places],
 ) -> None:
     """Fill y, and `winners` unless it is empty. All arrays are flat, except w, which is (K, F)."""
     (plan, tiling, places), dtype, filters = tiled, x.dtype, len(bias)
@@ -151,9 +147,9 @@ def _convolve(
     filters: int,
     relu: bool,
     slabs: Slabs,
-    rows: Array,
+    corners: Array,
     tiling: Tiling,
-    places: Array,
+    places: Places,
     v_rows: Array,
     v_depths: Array,
     regions: tuple[int, ...],
@@ -172,7 +168,7 @@ def _convolve(
             band = min(tiling.band, count * piece_tiles - start)
             for plane in range(tiling.planes):
                 for i in range(band):
-                    corner, v = item(rows, (start + i) * outputs), v_at + i * v_pitch
+                    corner, v = item(corners, start + i), v_at + i * v_pitch
                     for c in range(0, channels, lanes(x)):
                         _transform(slab, corner + c, tiling.steps, plane, v + c, padded)
                 for point in range(plane * PLANE, (plane + 1) * PLANE):
@@ -186,20 +182,13 @@ def _convolve(
                     for f in range(0, width, lanes(x)):
                         _restore(slab, m + f, plane, out + f, width)
 
-            # Walk the band's results, counting up where each one belongs.
-            sample, place = divmod(piece + start // piece_tiles, slabs.per_sample)
-            entry = start % piece_tiles * tile_results
             for result in range(band * tile_results):
-                position = place * tiling.piece_results + item(places, entry)
-                if position < tiling.sample_results:  # a tile may hang over the edge
+                position = locate(places, slabs, piece, start * tile_results + result)
+                if position >= 0:
                     source = Matrix(slab, y_at + result * tiling.members * width, width)
-                    out = (sample * tiling.sample_results + position) * filters
-                    pool_members(y, winners, out, filters, source, tiling.members, relu)
-                entry += 1
-                if entry == len(places):
-                    entry, place = 0, place + 1
-                    if place == slabs.per_sample:
-                        place, sample = 0, sample + 1
+                    pool_members(
+                        y, winners, position * filters, filters, source, tiling.members, relu
+                    )
 
 
 @inline
