@@ -39,7 +39,7 @@ def lrw_folder(root, words, frames=3):
 def test_the_toy_clips_are_eight_patterns_of_which_the_thesis_s_stands_alone():
     clips, labels = toy_examples().arrays
     assert len(np.unique(clips, axis=0)) == 8
-    np.testing.assert_array_equal(clips[labels == 1, ..., 0], [[np.eye(2), np.eye(2)]])
+    np.testing.assert_array_equal(clips[labels == 1, ..., 0] > 0, [[np.eye(2), np.eye(2)]])
 
 
 def test_the_toy_experiment_has_18_conditions(command, tmp_path, undrawn):

@@ -136,8 +136,8 @@ def _train(
         raise InputError(f"the experiment needs two words or more, not {words.data.labels[0]!r}")
     recipe = recipe_for(model)
     assert isinstance(recipe, Thesis)
-    # With a fraction of the clips an epoch is only a step or two, so there are twice as many.
-    epochs = EPOCHS[model] * (2 if options.get("fraction", 1) < 1 else 1)
+    # A target's runs get twice the epochs: with a fraction of its clips, each is a step or two.
+    epochs = EPOCHS[model] * (2 if "fraction" in options else 1)
     options |= {"epochs": epochs, "patience": ceil(epochs / 5), "monitor": "loss"}
     options |= {"lr": lr, "schedule": "constant"}
     return lab.train(name, seed, words.data, words.split(seed), replace(recipe, shift=0), **options)

@@ -18,17 +18,14 @@ EPOCHS: dict[OptimizerName, int] = {"sgd": 1000, "rmsprop": 100, "adam": 100}  #
 RATES = 0.025, 0.05, 0.1
 NEAR_ZERO = 0.05  # always guessing the larger class, with its true odds, has a loss of 0.377
 
-# The thesis prints only the first clip: a diagonal, twice. The others show two of the four pixels
-# in each frame too, so counting bits does not help.
-CLIPS = (
-    *("1001 1001", "0110 0110", "1100 1100", "0011 0011"),
-    *("1010 1010", "0101 0101", "1001 0110", "0110 1001"),
-)
+# The thesis prints only the first clip, a diagonal shown twice. The rest have "the same structure".
+FRAMES = "1001", "0110", "1100", "0011", "1010", "0101", "0000", "1111"
 
 
 def toy_examples() -> Examples:
-    bits = np.array([[int(bit) for bit in clip.replace(" ", "")] for clip in CLIPS], np.float32)
-    return Examples.of(bits.reshape(8, 2, 2, 2, 1), (np.arange(8) == 0).astype(np.int64))
+    """The bits become ±1, centred like any other clip. As 0 and 1 they often saturate the tanh."""
+    bits = np.array([list(map(int, 2 * frame)) for frame in FRAMES], np.float32)
+    return Examples.of(2 * bits.reshape(8, 2, 2, 2, 1) - 1, (np.arange(8) == 0).astype(np.int64))
 
 
 def toy_models(lab: Lab) -> None:
@@ -38,7 +35,7 @@ def toy_models(lab: Lab) -> None:
     for optimizer, lr, name in product(EPOCHS, RATES, MODELS):
         lab.say(f"{name}, {optimizer} at {lr}")
         epochs = lab.epochs or EPOCHS[optimizer]
-        settings = Settings(epochs, len(CLIPS), optimizer, lr, schedule="constant")
+        settings = Settings(epochs, len(FRAMES), optimizer, lr, schedule="constant")
         curves = [_losses(name, settings, seed, lab.device) for seed in lab.seeds]
         panels.setdefault(f"{optimizer} at {lr}", {})[name] = curves
         arrivals = [np.argmax(below) + 1 for x in curves if any(below := np.less(x, NEAR_ZERO))]
