@@ -9,8 +9,9 @@ from typing import Annotated
 
 import typer
 
-from tinylip.cli.output import DeviceOption, print_table, printable
+from tinylip.cli.output import DeviceOption, print_table
 from tinylip.errors import InputError
+from tinylip.text import printable
 
 EPOCHS = {"cnn3d": 10, "lstm": 40}
 NEXT_STEPS = """

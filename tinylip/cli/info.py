@@ -8,7 +8,8 @@ from typing import Annotated
 
 import typer
 
-from tinylip.cli.output import print_table, printable
+from tinylip.cli.output import print_table
+from tinylip.text import printable
 
 PACKAGES = "tinylip", "numpy", "numba", "opencv-python-headless", "mpi4py", "onnx"
 

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from tinylip.errors import InputError
+from tinylip.text import printable
 
 RunArgument = Annotated[Path, typer.Argument(help="A folder that `tinylip train` wrote.")]
 DeviceOption = Annotated[Literal["cpu", "cuda"], typer.Option(help="Where to compute.")]
@@ -28,11 +29,6 @@ ReplaceOption = Annotated[bool, typer.Option("--overwrite", help="Replace the fi
 def given(**options: object) -> dict[str, Any]:
     """The options that the user typed."""
     return {name: value for name, value in options.items() if value is not None}
-
-
-def printable(text: object) -> str:
-    """A label or a file name, without the characters that a terminal would obey."""
-    return "".join(x if x.isprintable() else repr(x)[1:-1] for x in str(text))
 
 
 def warn(notes: Iterable[str]) -> None:

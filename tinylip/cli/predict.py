@@ -8,9 +8,10 @@ from typing import Annotated
 import typer
 
 from tinylip.cli import output
-from tinylip.cli.output import DeviceOption, JsonOption, ReplaceOption, RunArgument, printable
+from tinylip.cli.output import DeviceOption, JsonOption, ReplaceOption, RunArgument
 from tinylip.cli.prepare import BoxOption, CropOption, data_options
 from tinylip.errors import InputError
+from tinylip.text import printable
 
 PICTURE_FORMS = ("png", "jpg", "jpeg", "pdf", "svg")
 

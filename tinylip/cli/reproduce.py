@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from tinylip.cli.output import DeviceOption, print_table, printable
+from tinylip.cli.output import DeviceOption, print_table
 from tinylip.cli.prepare import (
     BoxOption,
     CropOption,
@@ -15,6 +15,7 @@ from tinylip.cli.prepare import (
     data_options,
     split_names,
 )
+from tinylip.text import printable
 
 
 def reproduce(

@@ -7,9 +7,10 @@ from typing import Annotated, Literal
 
 import typer
 
-from tinylip.cli.output import DeviceOption, printable
+from tinylip.cli.output import DeviceOption
 from tinylip.cli.prepare import BoxOption, CropOption, SpeakersOption, WordsOption, data_options
 from tinylip.errors import InputError
+from tinylip.text import printable
 
 TUNING, TRANSFER = "Settings (each model has its own defaults)", "Transfer learning"
 

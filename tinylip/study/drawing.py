@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from tinylip.study.graph import Names, inputs_of, name_all, ops_behind, shape_text
-from tinylip.study.text import printable
 from tinylip.tensor import Tensor, gradients
+from tinylip.text import printable
 
 MOST_OPS = 1000  # the time that Graphviz takes grows much faster than the graph
 

@@ -13,9 +13,10 @@ import numpy as np
 from tinylip.autograd import Grads, Observer
 from tinylip.study.graph import Names, inputs_of, name_all, ops_behind, shape_text
 from tinylip.study.rules import RULES, Rule
-from tinylip.study.text import numbers, printable, rms
+from tinylip.study.text import numbers, rms
 from tinylip.study.watching import Source, in_engine, source_of, watching
 from tinylip.tensor import Operand, Tensor, gradients
+from tinylip.text import printable
 from tinylip_kernels import Array
 
 MOST_OPS = 5000

@@ -10,8 +10,9 @@ import numpy as np
 
 from tinylip.autograd import set_recording
 from tinylip.nn.module import Module
-from tinylip.study.text import printable, rms, table
+from tinylip.study.text import rms, table
 from tinylip.tensor import Operand, Tensor, grad
+from tinylip.text import printable
 from tinylip_kernels import Array
 
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tinylip.nn.module import Module
-from tinylip.study.text import printable
 from tinylip.tensor import Tensor
+from tinylip.text import printable
 
 Names: TypeAlias = Mapping[str, Any] | Module
 

@@ -18,9 +18,10 @@ from typing import Any
 from tinylip.autograd import Grads, Observer, observers
 from tinylip.study import flops
 from tinylip.study.graph import shape_text
-from tinylip.study.text import printable, table
+from tinylip.study.text import table
 from tinylip.study.watching import PACKAGE, watching
 from tinylip.tensor import Tensor, operands, record
+from tinylip.text import printable
 from tinylip_kernels import Array
 from tinylip_kernels.backends import HOST_BACKENDS, device_of, load, to_device
 

@@ -8,11 +8,6 @@ import numpy as np
 from tinylip_kernels import Array
 
 
-def printable(name: object) -> str:
-    """A user's name for something, with control characters spelled out."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(name))
-
-
 def numbers(values: Array) -> str:
     """An array to four significant digits, in aligned columns."""
     width = max((len(f"{value:.4g}") for value in values.flat), default=0)

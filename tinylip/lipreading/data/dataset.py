@@ -21,9 +21,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tinylip.errors import InputError, listing
-from tinylip.lipreading.data.source import Skip, choose, label_key, printable
+from tinylip.lipreading.data.source import Skip, choose, label_key
 from tinylip.lipreading.data.walk import JOURNAL, MANIFEST
 from tinylip.lipreading.video import Preprocessing
+from tinylip.text import printable
 
 FORMAT, VERSION = "tinylip prepared data", 1
 FRAMES, CLIPS, NAMES = "frames.u8", "clips.npy", "names.txt"

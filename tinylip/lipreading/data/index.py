@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from tinylip.lipreading.data.dataset import CLIP, CLIPS, FORMAT, NAMES, VERSION
 from tinylip.lipreading.data.extract import digest
 from tinylip.lipreading.data.journal import Entry
-from tinylip.lipreading.data.source import Cut, Recording, Skip, label_key, printable, tidy
+from tinylip.lipreading.data.source import Cut, Recording, Skip, label_key, tidy
 from tinylip.lipreading.data.walk import MANIFEST
 from tinylip.lipreading.video.files import natural_order
+from tinylip.text import printable
 
 
 class Vocabulary:

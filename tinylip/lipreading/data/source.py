@@ -1,7 +1,6 @@
 """What a layout finds: videos, and the labelled parts of each. Nothing is decoded yet."""
 
 import math
-import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -81,11 +80,6 @@ class Source:
 def tidy(name: str) -> str:
     """A label as it is shown: composed accents, single spaces, no invisible marks around it."""
     return " ".join(unicodedata.normalize("NFC", name).strip("\u200b\ufeff").split())
-
-
-def printable(text: str) -> str:
-    """A file's name can hold control codes, or bytes that are not text. Spell those out."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", lambda odd: ascii(odd[0])[1:-1], text)
 
 
 def label_key(name: str) -> str:
