@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from functools import partial
 from html.parser import HTMLParser
 
@@ -10,7 +11,17 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from tinylip.lipreading import data, evaluate, load_run, predict, prepare, train
+from tests.lipreading.footage import write_video
+from tinylip.lipreading import (
+    data,
+    evaluate,
+    find_mouth,
+    load_data,
+    load_run,
+    predict,
+    prepare,
+    train,
+)
 
 
 def test_the_test_split_is_scored_with_an_interval_by_word_and_by_speaker(command, word_run):
@@ -37,6 +48,22 @@ def test_clips_that_were_trained_on_are_noticed_under_any_name(
     assert "flatters" in err and "5 clips of words that the model does not know: hello" in err
     _, out, err = command("evaluate", word_run.path, tmp_path / "new", "--json", "--test-only")
     assert json.loads(out)["clips"] == 25 - result["overlap"] and "no longer in the data" in err
+
+
+def test_the_test_split_scores_the_same_from_its_videos(command, word_run, word_videos, tmp_path):
+    run = load_run(word_run.path)
+    run.preprocessing = replace(run.preprocessing, rest=0)  # as when few training clips pause
+    videos = shutil.copytree(word_videos / "speaker01", tmp_path / "moved")
+    for file in videos.rglob("*.mp4"):
+        clip = find_mouth(file, run.preprocessing).clip
+        write_video(file, [*[clip[0]] * 15, *clip])
+    run.split["test"] = load_data(videos, run.preprocessing).fingerprints
+    run.origin |= {"path": str(tmp_path / "gone"), "source": str(videos)}
+    run.save(tmp_path)
+    _, own, _ = command("evaluate", tmp_path, "--json")
+    assert command("evaluate", tmp_path, videos, "--test-only", "--json")[1] == own
+    assert evaluate(run, videos, test_only=True).to_dict() == json.loads(own)
+    assert evaluate(run, videos).data.lengths.sum() < evaluate(run).data.lengths.sum()
 
 
 def test_the_test_split_is_found_again_when_the_prepared_data_is_gone(command, word_run):

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 
@@ -46,3 +47,11 @@ def test_a_users_folder_is_never_written_to(command, word_data, tmp_path):
     status, _, err = command("train", word_data.path, "--out", tmp_path, "--overwrite")
     assert status == 1 and "already holds other files" in err
     assert [file.name for file in tmp_path.iterdir()] == ["thesis.txt"]
+
+
+def test_runs_kept_among_the_clips_do_not_become_a_word(command, word_videos, tmp_path):
+    clips = shutil.copytree(word_videos / "speaker01", tmp_path / "clips")
+    options = "--model", "lstm-small", "--crop", "none", "--epochs", 1
+    for name in "first", "second":
+        status, _, err = command("train", clips, "--out", clips / "runs" / name, *options)
+        assert status == 0 and "30 clips, 6 labels" in err and "Skipped" not in err

@@ -33,11 +33,12 @@ def evaluate(
 ) -> None:
     """Score a run on its test split, or on other clips: overall, by word and by speaker."""
     from tinylip import lipreading
+    from tinylip.lipreading.reading import cropping_for
 
     model, clips = lipreading.load_run(run, device), None
     options = data_options(crop, box, words, speakers)
     if data is not None:
-        clips = lipreading.load_data(data, model.preprocessing, progress=True, **options)
+        clips = lipreading.load_data(data, cropping_for(model, test_only), progress=True, **options)
         print(clips.summary(), file=sys.stderr)
     elif used := [name for name, value in options.items() if value is not None]:
         raise InputError(f"--{used[0]} applies to DATA: tinylip evaluate RUN DATA --{used[0]} ...")

@@ -1,6 +1,7 @@
 """Using a trained run: `evaluate` and `predict`."""
 
 import os
+from dataclasses import replace
 from math import inf
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from tinylip.errors import InputError
 from tinylip.lipreading.data import Dataset, is_prepared, load_data
 from tinylip.lipreading.runs import Run, load_run
 from tinylip.lipreading.tasks import Evaluation, Prediction
+from tinylip.lipreading.video import Preprocessing
 from tinylip_kernels import Array
 
 
@@ -34,7 +36,7 @@ def evaluate(
     if data is None:
         data, test_only = _own_data(run, progress), True
     elif not isinstance(data, Dataset):
-        data = load_data(data, run.preprocessing, progress=progress)
+        data = load_data(data, cropping_for(run, test_only), progress=progress)
     data = run.recipe.task.view(data)
     indices, notes = _test_clips(run, data) if test_only else (np.arange(len(data)), [])
     result = run.recipe.task.evaluate(run, data, indices, **options)
@@ -50,6 +52,11 @@ def evaluate(
     return result
 
 
+def cropping_for(run: Run, own_clips: bool) -> Preprocessing:
+    """The run's own clips keep the pauses that they had in training. New video may lose more."""
+    return replace(run.preprocessing, rest=run.origin["rest"]) if own_clips else run.preprocessing
+
+
 def _own_data(run: Run, progress: bool) -> Dataset:
     prepared, source = Path(run.origin["path"]), Path(run.origin["source"])
     if is_prepared(prepared):
@@ -60,8 +67,8 @@ def _own_data(run: Run, progress: bool) -> Dataset:
             "Say where it is now: tinylip evaluate RUN DATA --test-only"
         )
     subset = {name: run.options.get(name) for name in ("words", "speakers")}
-    filmed = {"folder_fps": run.preprocessing.folder_fps, "rest": run.origin["rest"]}
-    return load_data(source, run.preprocessing, progress=progress, **subset, **filmed)
+    like = cropping_for(run, own_clips=True)
+    return load_data(source, like, progress=progress, folder_fps=like.folder_fps, **subset)
 
 
 def _test_clips(run: Run, data: Dataset) -> tuple[Array, list[str]]:

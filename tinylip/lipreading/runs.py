@@ -1,7 +1,7 @@
 """A trained model with all that it needs to read video, and its folder on disk.
 
     run.json                format, version, model, labels, preprocessing, options, checksums
-    weights.safetensors     the weights that validated best
+    weights.safetensors     the weights that training kept
     split.safetensors       the fingerprints of the clips on each side of the split
     history.json            each epoch's figures
     evaluation.json, curves.png, confusion.png      the results, for people
@@ -24,6 +24,7 @@ from tinylip.autograd import no_grad
 from tinylip.errors import InputError, listing
 from tinylip.lipreading.clips import ClipShape
 from tinylip.lipreading.data import Dataset
+from tinylip.lipreading.data.dataset import count
 from tinylip.lipreading.models import recipe_for
 from tinylip.lipreading.recipe import Recipe
 from tinylip.lipreading.tasks import Evaluation
@@ -110,7 +111,7 @@ class Run:
             "data": str(self.origin["source"]),
             "split": f"{self.origin['split']}: {', '.join(sides)}",
             "options": ", ".join(f"{name} {value}" for name, value in self.options.items()),
-            "training": f"{len(self.history):,} epochs in {seconds:.0f} s",
+            "training": f"{count(len(self.history), 'epoch')} in {seconds:.0f} s",
         }
 
     def manifest(self) -> dict[str, Any]:

@@ -103,3 +103,8 @@ def test_a_class_with_a_single_clip_is_named(tmp_path):
     )
     with pytest.raises(InputError, match=r"(?s)too few.*single clip"):
         split_data(data.select(["no", "maybe"]))
+
+
+def test_sentences_that_never_repeat_point_to_the_sentence_model(tmp_path):
+    with pytest.raises(InputError, match=r"(?s)too few.*--model lipnet"):
+        split_data(build(tmp_path, ["good morning/1", "good night/1", "see you/1"]))

@@ -136,3 +136,15 @@ def test_a_clip_past_the_length_limit_is_refused_but_its_parts_are_not(tmp_path)
     with pytest.raises(InputError, match="limit of 10 minutes"):
         find_mouth(video)
     assert len(read_mouth(video, WHOLE, 650, 651).between(650, 651).clip) == 25
+
+
+def test_a_photograph_is_not_read_as_a_clip(tmp_path):
+    write_frames(tmp_path, noise(0))
+    with pytest.raises(InputError, match="single image"):
+        find_mouth(tmp_path / "1.png", WHOLE)
+
+
+def test_a_folder_of_videos_is_told_from_a_folder_of_frames(tmp_path):
+    write_video(tmp_path / "take.avi", noise(0), codec="MJPG")
+    with pytest.raises(InputError, match=r"folder of videos.*take\.avi"):
+        find_mouth(tmp_path, WHOLE)

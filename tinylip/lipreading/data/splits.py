@@ -83,6 +83,8 @@ def split_data(
         notes += _coverage(data, parts)
     sides = [np.flatnonzero(parts == part) for part in (Part.TRAIN, Part.VALIDATION, Part.TEST)]
     if not all(map(len, sides)):
+        if not data.is_sentences and all(" " in label for label in data.labels):
+            notes.append("To learn to spell whole sentences, train with --model lipnet.")
         raise InputError(
             f"{count(len(data), 'clip')} of {count(len(data.labels), 'label')} are too few to "
             "train, validate and test on. Each word needs at least 3 separate recordings "

@@ -9,6 +9,8 @@ from tinylip.lipreading.video.files import frames_among, is_video, list_folder
 
 MANIFEST = "tinylip-data.json"
 JOURNAL = "tinylip-journal.sqlite"
+RUN_MARKS = "run.json", ".lock"  # the second comes first, while the run's data is prepared
+RUN_PLOTS = frozenset({"curves.png", "confusion.png"})
 DEEPEST = 8
 # Notes, labels and sound, which data sets keep beside their videos.
 SIDECARS = frozenset(
@@ -43,6 +45,9 @@ def walk(
     if any(file.name in (MANIFEST, JOURNAL) for file in files):
         return  # prepared data, kept inside its own source
     videos, images = [file for file in files if is_video(file)], frames_among(files)
+    only_plots = not videos and not folders and {image.name for image in images} <= RUN_PLOTS
+    if only_plots and any((folder / mark).exists() for mark in RUN_MARKS):
+        return  # a run, whose plots would pass for the frames of a clip
     if parts and images and not videos and not folders:
         yield Found(folder, parts)
     elif parts and not folders and not files:

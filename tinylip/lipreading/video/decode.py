@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tinylip.errors import InputError
 from tinylip.lipreading.video.containers import structural_fault
-from tinylip.lipreading.video.files import frames_among, list_folder
+from tinylip.lipreading.video.files import IMAGE_SUFFIXES, frames_among, is_video, list_folder
 from tinylip.lipreading.video.images import read_image, tallness
 from tinylip.lipreading.video.settings import MAX_CLIP_SECONDS, Preprocessing, check_size
 
@@ -60,6 +60,8 @@ class Frames:
         if self.path.is_dir():
             yield from self._images()
             return
+        if self.path.suffix.lower() in IMAGE_SUFFIXES:  # OpenCV would play it as a video
+            raise InputError("it is a single image. Give a video, or the folder of a clip's frames")
         if fault := structural_fault(self.path):
             raise InputError(fault)
         capture = _open(self.path)
@@ -71,7 +73,10 @@ class Frames:
             capture.release()
 
     def _images(self) -> Iterator[tuple[float, MatLike]]:
-        files, rate = frames_among(list_folder(self.path)[1]), self.settings.folder_fps
+        _, listed = list_folder(self.path)
+        files, rate = frames_among(listed), self.settings.folder_fps
+        if not files and (video := next(filter(is_video, listed), None)):
+            raise InputError(f"it is a folder of videos. Name the files, such as {video}")
         if not files:
             raise InputError("the folder holds no images to use as frames")
         self.duration = len(files) / rate
