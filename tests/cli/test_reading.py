@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from tests.lipreading.footage import write_video
+from tests.lipreading.footage import noise, write_frames, write_video
 from tinylip.lipreading import (
     data,
     evaluate,
@@ -161,3 +161,10 @@ def test_the_demo_says_that_its_clips_are_synthetic(command, monkeypatch):
     status, out, _ = command("demo", "--epochs", 1)
     assert status == 0 and out.count("Accuracy") == 2
     assert "These clips are synthetic" in out and "tinylip train my-words" in out
+
+
+def test_a_stray_picture_is_not_silently_read_as_a_word(command, word_run, tmp_path, monkeypatch):
+    monkeypatch.chdir(write_frames(tmp_path, noise(0, frames=1)))
+    status, _, err = command("predict", word_run.path, "")
+    assert status == 1 and "name is empty" in err
+    assert "single frame" in command("predict", word_run.path, tmp_path)[2]

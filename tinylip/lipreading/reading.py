@@ -101,6 +101,8 @@ def predict(
     span = None if start is None and end is None else (start or 0.0, inf if end is None else end)
     if span and not 0 <= span[0] < span[1]:
         raise InputError(f"--start must be from 0 to below --end, not {span[0]:g} and {span[1]:g}")
+    if not os.fspath(video):  # such as an unset variable in a script; Path reads it as "."
+        raise InputError("the video's name is empty")
     if top < 1:
         raise InputError(f"--top must be at least 1, not {top}")
     run = load_run(run, device)

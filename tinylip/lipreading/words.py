@@ -88,6 +88,8 @@ class Words(Task):
                 f"This lasts {len(mouth.clip) / mouth.fps:.1f} s, but the model reads single words "
                 f"of up to {run.longest_clip / mouth.fps:.1f} s. Pick one with --start and --end."
             )
+        if len(mouth.clip) == 1 and not span:
+            notes.append("This is a single frame, so it shows no movement to read.")
         ranking = tuple((run.labels[n], float(chances[n])) for n in best)
         return Prediction(os.fspath(video), ranking, mouth, tuple(notes))
 

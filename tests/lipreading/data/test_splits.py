@@ -108,3 +108,10 @@ def test_a_class_with_a_single_clip_is_named(tmp_path):
 def test_sentences_that_never_repeat_point_to_the_sentence_model(tmp_path):
     with pytest.raises(InputError, match=r"(?s)too few.*--model lipnet"):
         split_data(build(tmp_path, ["good morning/1", "good night/1", "see you/1"]))
+
+
+def test_a_clip_that_lies_under_two_labels_is_named(tmp_path, words):
+    write_frames(tmp_path / "in/yes/copy", noise("no/1", 1, (2, 4)))
+    data = build(tmp_path, [f"{word}/{take}" for word in ("no", "yes") for take in range(5)])
+    assert "The same clip has two labels: no/1 (no) = yes/copy (yes)." in split_data(data).notes
+    assert not split_data(words).notes

@@ -69,7 +69,7 @@ def split_data(
         unit = {"GRID": "sentence", "UCF101": "scene"}.get(data.layout, "recording")
         description = f"by {unit}" + (", speaker dependent" if any(data.speakers) else "")
 
-    notes = []
+    notes = _contradictions(data)
     leaks = np.zeros(len(data), bool)
     for part in Part.VALIDATION, Part.TEST:
         leaks |= (parts == part) & np.isin(units, units[parts < part])
@@ -156,6 +156,17 @@ def _hold_out(
             if Part.TRAIN not in sides[homes]:
                 sides[homes[0]] = Part.TRAIN
     parts[clips] = sides[group]
+
+
+def _contradictions(data: Dataset) -> list[str]:
+    """A file that was copied into another word's folder, or listed under two labels."""
+    _, first, original = np.unique(data.fingerprints, return_index=True, return_inverse=True)
+    originals = first[original]
+    pairs = [
+        " = ".join(f"{data.name(n)} ({data.labels[data.targets[n]]})" for n in (originals[i], i))
+        for i in np.flatnonzero(data.targets != data.targets[originals]).tolist()
+    ]
+    return [f"The same clip has two labels: {listing(pairs, 3)}."] if pairs else []
 
 
 def _coverage(data: Dataset, parts: Parts) -> list[str]:

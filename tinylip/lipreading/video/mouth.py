@@ -186,9 +186,8 @@ def _cut_box(frames: Iterable[tuple[float, MatLike]], settings: Preprocessing) -
         left, top, width, height = settings.box or (0, 0, *size)
         if settings.box_frame not in (None, size):
             raise InputError(
-                "its frames are {}x{}, but the fixed box is meant for {}x{}".format(
-                    *size, *settings.box_frame or ()
-                )
+                "its frames are {}x{}, but the fixed box is meant for {}x{}. Use --crop face, "
+                "or give a --box".format(*size, *settings.box_frame or ())
             )
         if left + width > size[0] or top + height > size[1]:
             raise InputError(
