@@ -68,7 +68,9 @@ nav:
       - data.md
       - video.md
       - training.md
+      - models.md
       - reading.md
+      - sentences.md
       - runs.md
       - export.md
       - fit.md
