@@ -73,12 +73,13 @@ def test_kept_features_give_the_logits_of_the_whole_model(cae_run, word_data):
     np.testing.assert_allclose(phase.module.eval()(features, lengths).numpy(), whole, atol=1e-4)
 
 
-def test_the_encoder_sees_each_clip_once_however_many_epochs(word_data, small_lstm, monkeypatch):
+def test_the_encoder_does_no_work_in_the_lstm_s_epochs(word_data, small_lstm, monkeypatch):
     encoded, encode = [], FeatureLSTM.encode
     monkeypatch.setattr(FeatureLSTM, "encode", lambda m, x: encoded.append(len(x)) or encode(m, x))
     run = train(word_data, None, "cnn-lstm", epochs=2)
     assert [row["phase"] for row in run.history] == 2 * ["lips or not"] + 2 * ["cnn-lstm"]
-    assert sum(encoded) == len(word_data) + len(run.split["validation"])  # calibration's too
+    passes = {"train": 3, "validation": 2, "test": 1}  # three shifts; and one for calibration
+    assert sum(encoded) == sum(count * len(run.split[side]) for side, count in passes.items())
 
 
 @pytest.mark.parametrize("name", ["cae-lstm", "cnn-lstm"])
@@ -162,6 +163,32 @@ def test_features_that_never_vary_stay_finite(new_speakers):
     features, normaliser = np.full((4, 3, 100), 2, np.float32), Normaliser()
     normaliser.fit(features, new_speakers)
     assert not normaliser(tl.Tensor(features)).numpy().any()
+
+
+def test_training_clips_are_kept_at_three_heights(cae_run, word_data):
+    job = job_for("cae-lstm", word_data)
+    job = replace(job, model=load_run(cae_run.path).model, clip_shape=cae_run.clip_shape)
+    phase = job.recipe.phase(job)
+    batch = phase.train.read(np.arange(3))
+    noise = np.full((3, phase.noise), 0.5, np.float32)
+    noise[:, -1] = 0, 0.5, 1
+    features, *_ = phase.augment(batch, noise)
+    clips, *_ = job.examples(job.split.train).read(np.arange(3))
+    share = parekh.SHIFT * 8  # of a row: the first clip moves up, and the last down
+    clips[0, :, :-1] += share * (clips[0, :, 1:] - clips[0, :, :-1])
+    clips[2, :, 1:] += share * (clips[2, :, :-1] - clips[2, :, 1:])
+    expected = job.model.normaliser(job.model.encode(tl.Tensor(clips)))
+    np.testing.assert_allclose(features, expected.numpy(), atol=1e-3)
+
+
+def test_the_weights_keep_the_names_that_saved_runs_have():
+    names = [f"encoder.layers.{n}.{x}" for n in (0, 3, 6, 9, 12, 16) for x in ("weight", "bias")]
+    names += [f"normaliser.{x}" for x in ("centre", "removed", "mixing")]
+    names += [f"reader.lstm.directions.0.{x}" for x in ("w_ih", "w_hh", "bias")]
+    names += ["reader.classifier.weight", "reader.classifier.bias"]
+    model = build_model("cae-lstm", (7, 28, 72), 51)
+    assert list(model.state_dict()) == names
+    assert sum(x.size for x in model.parameters()) == 1_537_639
 
 
 def test_warping_keeps_the_frames_in_order():

@@ -26,6 +26,7 @@ from tinylip_kernels.backends import to_device
 FILTERS = 64, 72, 80, 88, 96
 HIDDEN = 512
 MOST_FRAMES = 29
+SHIFT = 0.05  # of a frame's height, up and down
 SAMPLED_CLIPS = 4000  # are plenty for the features' mean and covariance
 
 
@@ -56,7 +57,7 @@ class Normaliser(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         centred = features - self.centre
-        return ops.dense(centred - self.removed * centred.mean(1, keepdims=True), self.mixing)
+        return ops.dense(centred - self.removed * centred.mean(-2, keepdims=True), self.mixing)
 
     def fit(self, features: Array, new_speakers: bool) -> None:
         """For known speakers, half of their looks is kept, and faint directions are amplified.
@@ -146,8 +147,9 @@ class TwoPhase(Recipe):
         return pixels[..., None], np.array(len(clip), np.float32)
 
     def settings(self, job: Job) -> Settings:
+        epochs = 10 if _has_new_speakers(job) else 15  # shifted clips take longer to learn
         return Settings(
-            job.epochs_for(10, steps=400),
+            job.epochs_for(epochs, steps=40 * epochs),
             optimizer="adamw",
             lr=3e-4 if job.tune == "all" else 3e-3,  # the normaliser cannot follow a fast encoder
             weight_decay=0.05,
@@ -167,18 +169,31 @@ class TwoPhase(Recipe):
             model.encoder.freeze()
         train, validation = map(job.examples, (job.split.train, job.split.validation))
         module: nn.Module = model
+        augment, noise = warp_time, 4
         if not any(x.requires_grad for x in model.encoder.parameters()):
-            train, validation = (_through(model.encode, x, job) for x in (train, validation))
+            # With a known speaker's looks left in, a crop one pixel off would cost 15 points.
+            shifts = (0.0,) if _has_new_speakers(job) else (-SHIFT, 0.0, SHIFT)
+            train = _through(partial(_shifted_features, model, shifts), train, job)
             if job.tune is None:
                 features = train.arrays[0][:: -(-len(train) // SAMPLED_CLIPS)]
-                model.normaliser.fit(to_device(features, "cpu"), _has_new_speakers(job))
-            train, validation = (_through(model.normaliser, x, job) for x in (train, validation))
-            module = model.reader
+                features = to_device(features, "cpu").reshape(-1, *features.shape[2:])
+                model.normaliser.fit(features, _has_new_speakers(job))
+            train = _through(model.normaliser, train, job)
+            validation = _through(lambda x: model.normaliser(model.encode(x)), validation, job)
+            module, augment, noise = model.reader, shift_and_warp, 4 + (len(shifts) > 1)
         objective = classification(module, label_smoothing=0.1)
         settings = job.chosen(self.settings(job))
         return Phase(
-            self.name, module, objective, train, validation, settings, augment=warp_time, noise=4
+            self.name, module, objective, train, validation, settings, augment=augment, noise=noise
         )
+
+
+def _shifted_features(model: FeatureLSTM, shifts: tuple[float, ...], clips: Tensor) -> Tensor:
+    """(N, shifts, T, F): the features of each clip, with its frames moved down by each share."""
+    frames = clips.data.reshape(-1, *clips.shape[2:])
+    rows = count_to(clips.shape[2], frames) * np.ones_like(frames, shape=(len(frames), 1))
+    moved = (sampled(frames, rows - x * clips.shape[2]) if x else frames for x in shifts)
+    return ops.stack([model.encode(Tensor.wrap(x.reshape(clips.shape))) for x in moved], axis=1)
 
 
 def _through(layers: Callable[[Tensor], Tensor], examples: Examples, job: Job) -> Examples:
@@ -190,6 +205,13 @@ def _through(layers: Callable[[Tensor], Tensor], examples: Examples, job: Job) -
 def _has_new_speakers(job: Job) -> bool:
     speakers = job.data.speaker_ids
     return not np.isin(speakers[job.split.validation], speakers[job.split.train]).any()
+
+
+def shift_and_warp(batch: Batch, noise: Array) -> Batch:
+    """A blend of the features of two kept shifts stands in for those of a shift between them."""
+    features, *rest = batch
+    blend = sampled(features, noise[:, -1:] * (features.shape[1] - 1))[:, 0]
+    return warp_time((blend, *rest), noise[:, :4])
 
 
 def warp_time(batch: Batch, noise: Array) -> Batch:
