@@ -17,6 +17,15 @@ from .emulator import memory
 pytestmark = pytest.mark.cuda
 
 
+@pytest.fixture(autouse=True)
+def narrow_two_phase_models(monkeypatch):
+    """At their real widths, emulating these two would take many minutes."""
+    monkeypatch.setattr("tinylip.lipreading.models.parekh.HIDDEN", 8)
+    monkeypatch.setattr("tinylip.lipreading.models.parekh.FILTERS", (4, 5))
+    monkeypatch.setattr("tinylip.lipreading.models.pretraining.TRAINING_FRAMES", 32)
+    monkeypatch.setattr("tinylip.lipreading.models.pretraining.VALIDATION_FRAMES", 4)
+
+
 def train(model, shape, device, count=12, **settings):
     generator = np.random.default_rng(0)
     clips = generator.standard_normal((count, *shape), np.float32)
