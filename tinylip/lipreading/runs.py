@@ -231,22 +231,36 @@ def read_manifest(path: Path) -> dict[str, Any]:
 
 @contextmanager
 def claim(out: Path, resume: bool, overwrite: bool) -> Iterator[dict[str, Any] | None]:
-    """Hold a folder for this process alone, and give the manifest of the run to resume, if any.
+    """Hold a run's folder, and give the manifest of the run to resume, if any."""
+    if (out / MANIFEST).exists():
+        read_manifest(out)  # a foreign or newer one is not ours to lock or replace
+    with hold(out, MANIFEST):
+        manifest = read_manifest(out) if (out / MANIFEST).exists() else None
+        if manifest and not (resume or overwrite):
+            going_on = "" if manifest.get("finished") else "--resume to go on with it, or "
+            raise InputError(
+                f"{out} already holds a run. Add {going_on}--overwrite to replace it, "
+                "or give --out another folder"
+            )
+        yield manifest if resume else None
+
+
+@contextmanager
+def hold(out: Path, manifest: str) -> Iterator[None]:
+    """Hold, for this process alone, a folder that is new, is empty or has a file of that name.
 
     Nothing in it is changed. If it is new and stays empty, it is removed again.
     """
     from filelock import FileLock, Timeout
 
     def contents() -> list[Path]:
-        ours = f".{MANIFEST}{PARTIAL}", LOCK, ".DS_Store"
+        ours = f".{manifest}{PARTIAL}", LOCK, ".DS_Store"
         return [entry for entry in out.iterdir() if entry.name not in ours]
 
     if out.exists() and not out.is_dir():
         raise InputError(f"{out} is a file. Give --out a new or empty folder")
-    if out.exists() and contents() and not (out / MANIFEST).exists():
+    if out.exists() and contents() and not (out / manifest).exists():
         raise InputError(f"{out} already holds other files. Give --out a new or empty folder")
-    if (out / MANIFEST).exists():
-        read_manifest(out)  # a foreign or newer one is not ours to lock or replace
     new = not out.exists()
     out.mkdir(parents=True, exist_ok=True)
     try:
@@ -255,14 +269,7 @@ def claim(out: Path, resume: bool, overwrite: bool) -> Iterator[dict[str, Any] |
         raise InputError(f"another process is training in {out}") from None
     with lock:
         try:
-            manifest = read_manifest(out) if (out / MANIFEST).exists() else None
-            if manifest and not (resume or overwrite):
-                going_on = "" if manifest.get("finished") else "--resume to go on with it, or "
-                raise InputError(
-                    f"{out} already holds a run. Add {going_on}--overwrite to replace it, "
-                    "or give --out another folder"
-                )
-            yield manifest if resume else None
+            yield
         finally:
             if new and not contents():
                 with suppress(OSError):

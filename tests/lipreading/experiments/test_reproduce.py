@@ -213,7 +213,7 @@ def test_a_mistake_is_named_and_leaves_nothing(arguments, message, command, word
     arguments = [given.get(argument, argument) for argument in arguments]
     status, _, error = command("reproduce", *arguments, "--out", tmp_path / "out")
     assert (status, message in error) == (1, True), error
-    assert not list(tmp_path.glob("out/[!.]*"))
+    assert not (tmp_path / "out").exists()
 
 
 def test_other_files_and_a_busy_folder_are_left_alone(tmp_path):

@@ -20,14 +20,14 @@ from tinylip.lipreading.data import Dataset, Split, is_prepared, load_data, open
 from tinylip.lipreading.data.dataset import count
 from tinylip.lipreading.data.layouts import open_source
 from tinylip.lipreading.data.source import Recording
-from tinylip.lipreading.experiments.report import Report
+from tinylip.lipreading.experiments.report import JSON, Report
 from tinylip.lipreading.recipe import Recipe
-from tinylip.lipreading.runs import LOCK, SIDES, Run
+from tinylip.lipreading.runs import SIDES, Run, hold
 from tinylip.lipreading.training import train
 from tinylip.lipreading.words import WordEvaluation
 from tinylip.training.fit import History
 from tinylip.training.plots import confusion
-from tinylip.training.storage import PARTIAL, write_json
+from tinylip.training.storage import write_json
 
 FORMAT, VERSION = "tinylip experiment", 1
 MANIFEST, RUNS = "experiment.json", "runs"
@@ -151,30 +151,16 @@ def narrowed(split: Split, whole: Dataset, part: Dataset) -> Split:
 @contextmanager
 def claim(out: Path, name: str, options: dict[str, Any]) -> Iterator[None]:
     """Hold a folder that is new, empty, or this same experiment's. Nothing in it is removed."""
-    from filelock import FileLock, Timeout
-
-    def contents() -> set[str]:
-        ours = {LOCK, f".{MANIFEST}{PARTIAL}", ".DS_Store"}
-        return {entry.name for entry in out.iterdir()} - ours
-
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out} is a file. Give --out a new or empty folder")
-    if out.exists() and contents() and MANIFEST not in contents():
-        raise InputError(f"{out} already holds other files. Give --out a new or empty folder")
-    out.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(out / LOCK, timeout=0).acquire()
-    except Timeout:
-        raise InputError(f"another process is running an experiment in {out}") from None
-    with lock:
+    with hold(out, MANIFEST):
         manifest = {"format": FORMAT, "version": VERSION, "experiment": name, "options": options}
-        if contents():
+        if (out / MANIFEST).exists():
             _check_same(out, json.loads(json.dumps(manifest)))
         write_json(out / MANIFEST, manifest)
         try:
             yield
         finally:
-            if contents() == {MANIFEST}:  # a refusal before any work must not bind the folder
+            # A refusal before any work must not bind the folder to its mistaken options.
+            if not any((out / made).exists() for made in (RUNS, JSON)):
                 (out / MANIFEST).unlink()
 
 
