@@ -69,6 +69,7 @@ nav:
       - video.md
       - training.md
       - models.md
+      - papers.md
       - reading.md
       - sentences.md
       - runs.md
