@@ -71,7 +71,7 @@ class TinyLip(Recipe):
         # The rate ends at zero, so the last epoch is the best. On a few validation clips, an
         # earlier one would win only by luck.
         return Settings(
-            job.epochs_for(20, steps=1200),
+            job.epochs_for(30, steps=1200),
             optimizer="adamw",
             lr=4e-3,
             weight_decay=0.05,
@@ -88,7 +88,7 @@ class TinyLip(Recipe):
             return {"loss": loss, "accuracy": Tensor.wrap(right.mean())}
 
         # Many clips bring their own variety, and each is seen less often.
-        strength = min(max(FEW_CLIPS / len(job.split.train), 0.3), 1)
+        strength = min(max((FEW_CLIPS / len(job.split.train)) ** 0.5, 0.3), 1)
         return replace(
             super().phase(job),
             objective=objective,
