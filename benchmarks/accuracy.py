@@ -19,6 +19,7 @@ import numpy as np
 from tinylip.lipreading import Dataset, Run, Split, evaluate, load_data, split_data, train
 from tinylip.lipreading.augment import Reframing, Retiming, count_to
 from tinylip.lipreading.models.modern import TinyLip
+from tinylip.lipreading.words import WordEvaluation
 from tinylip.training.examples import Batch
 from tinylip_kernels import Array
 
@@ -58,6 +59,7 @@ def scores(data: Dataset, out: Path, seeds: list[int], speakers: tuple[str | Non
     for seed in seeds:
         for speaker in speakers:
             run = trained(data, out / f"{speaker or 'all'}-{seed}", seed=seed, test_speaker=speaker)
+            assert isinstance(run.evaluation, WordEvaluation)
             accuracies.append(run.evaluation.accuracy)
             print(" ", run.evaluation.headline(), flush=True)
     means = np.reshape(accuracies, (len(seeds), -1)).mean(axis=1)
@@ -70,7 +72,7 @@ def ablation(data: Dataset, out: Path, seed: int) -> None:
     known = [side[~unseen[side]] for side in (usual.train, usual.validation)]
     strangers = np.setdiff1d(np.flatnonzero(unseen), usual.test)
     sides = {"seen": known[1], "unseen": strangers} if len(strangers) else {"seen": known[1]}
-    split = Split(*known, strangers if len(strangers) else known[1], "for the ablation")
+    split = Split(known[0], known[1], strangers if len(strangers) else known[1], "for the ablation")
     for name, options in VARIANTS.items():
         run = trained(data, out / f"{name}-{seed}", seed=seed, split=split, **options)
         for side, indices in sides.items():
