@@ -190,12 +190,8 @@ def _is_index(kind: Any) -> bool:
     return isinstance(kind, types.Integer)
 
 
-def lanes_of(dtype_bytes: int) -> int:
-    return vector_bytes() // dtype_bytes
-
-
 def vector_of(array: Any, *_: Any) -> VectorType:
-    return VectorType(array.dtype, lanes_of(array.dtype.bitwidth // 8))
+    return VectorType(array.dtype, 8 * vector_bytes() // array.dtype.bitwidth)
 
 
 def nothing(*_: Any) -> Any:

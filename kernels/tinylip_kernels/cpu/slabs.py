@@ -79,17 +79,12 @@ def layout(window: Window, pool: Window | None, batch: int, channels: int, pitch
     _, lines, pixels = extent(frames)
     strides = np.array([lines * pixels * pitch, pixels * pitch, pitch])
 
-    def grid(counts: Shape, steps: Array) -> Array:
-        """The offset of each point of a regular grid, in row-major order."""
-        points: Array = (steps * strides) @ np.indices(counts).reshape(3, -1)
-        return points
-
     stride = np.array(window.stride)
-    corners = grid((frames, *out[1:]), stride * steps)
+    corners = strides @ grid((frames, *out[1:]), stride * steps)
     rows = np.add.outer(
-        np.add.outer(np.arange(per_slab) * piece_size, corners), grid(members, stride)
+        np.add.outer(np.arange(per_slab) * piece_size, corners), strides @ grid(members, stride)
     )
-    taps = grid(window.kernel, np.array(window.dilation))
+    taps = strides @ grid(window.kernel, window.dilation)
     depths = np.add.outer(taps, np.arange(channels))
     joined = window.kernel[2] if window.dilation[2] == 1 else 1  # neighbouring taps touch
     advance = frames * steps[0] * window.stride[0]
@@ -99,6 +94,12 @@ def layout(window: Window, pool: Window | None, batch: int, channels: int, pitch
     )
     runs = taps[::joined].copy()
     return Layout(slabs, rows.ravel(), depths.ravel(), runs, joined * pitch, per_slab * piece_size)
+
+
+def grid(counts: Any, steps: Any = 1) -> Array:
+    """The (3, n) coordinates of a regular grid's points, in row-major order."""
+    points: Array = np.indices(counts).reshape(3, -1) * np.reshape(steps, (-1, 1))
+    return points
 
 
 def _divisors(number: int) -> list[int]:

@@ -15,7 +15,7 @@ from tinylip_kernels.geometry import Window
 
 from .gemm import Indirect, Matrix, Panels, multiply, packed_weights
 from .memory import ceil_div, empty, round_up
-from .slabs import Layout, Places, Slabs, layout, locate, places_of, transfer
+from .slabs import Layout, Places, Slabs, grid, layout, locate, places_of, transfer
 from .threads import kernel, share, task_count
 from .vectors import item, lanes, load, store
 
@@ -25,7 +25,7 @@ BAND = 96  # cells per product
 @lru_cache(maxsize=128)
 def _phases(window: Window, batch: int, filters: int) -> tuple[Layout, Array, Array, Places]:
     """The slabs of dy; the taps in order of phase; where each phase's depths start; its places."""
-    stride, taps = np.array(window.stride)[:, None], np.indices(window.kernel).reshape(3, -1)
+    stride, taps = np.array(window.stride)[:, None], grid(window.kernel)
     phase = (taps - np.array(window.padding)[:, None]) % stride
     shift = (phase + np.array(window.padding)[:, None] - taps) // stride  # from a cell to its dy
     low, high = shift.min(axis=1), shift.max(axis=1)
@@ -41,10 +41,8 @@ def _phases(window: Window, batch: int, filters: int) -> tuple[Layout, Array, Ar
     depths = plan.depths.reshape(-1, filters)[seen].ravel()
     starts = np.searchsorted(numbers[order], np.arange(prod(window.stride) + 1)) * filters
     frames = cells[0] // plan.slabs.per_sample
-    origins = np.indices((frames, *cells[1:])).reshape(3, -1) * stride
-    places = places_of(
-        origins, np.indices(window.stride).reshape(3, -1), window.size, frames * window.stride[0]
-    )
+    origins = grid((frames, *cells[1:]), stride)
+    places = places_of(origins, grid(window.stride), window.size, frames * window.stride[0])
     return plan._replace(depths=depths), order, starts, places
 
 

@@ -23,7 +23,7 @@ from .gemm import Indirect, Matrix, multiply, offsets, pack, panels
 from .jit import inline
 from .memory import aligned, ceil_div, empty, lane_count, round_up
 from .pool import pool_members
-from .slabs import Layout, Places, Slabs, layout, locate, places_of, transfer
+from .slabs import Layout, Places, Slabs, grid, layout, locate, places_of, transfer
 from .threads import kernel, share, task_count
 from .tiles import FOUR, load_each, spaced, store_each
 from .vectors import Vector, item, lanes
@@ -69,20 +69,14 @@ def tile(
     plan = layout(window, blocking, batch, channels, channels)
     slabs, frames = plan.slabs, blocks[0] // plan.slabs.per_sample
     strides = np.array([prod(slabs.extent[1:]), slabs.extent[2], 1]) * channels
-    firsts = _grid((frames, *blocks[1:]), results * gap)
-    origins = (firsts[:, :, None] + _grid(gap, 1)[:, None, :]).reshape(3, -1)
+    firsts = grid((frames, *blocks[1:]), results * gap)
+    origins = (firsts[:, :, None] + grid(gap)[:, None, :]).reshape(3, -1)
     corners = np.add.outer(np.arange(slabs.per_slab) * slabs.piece_size, strides * pooled @ origins)
-    places = places_of(origins, _grid(results, gap), out, frames * int(results[0] * gap[0]))
+    places = places_of(origins, grid(results, gap), out, frames * int(results[0] * gap[0]))
     steps = (0, *(strides * gap)[axes].tolist())[-3:]
     band = 24 if channels * filters < 128 * 128 else 48  # large weights want more use per reading
     tiling = Tiling(steps, points // PLANE, int(pooled.prod()), band)
     return plan._replace(rows=corners.ravel()), tiling, places
-
-
-def _grid(counts: Any, steps: Any) -> Array:
-    """The (3, n) coordinates of a regular grid's points, in row-major order."""
-    points: Array = np.indices(counts).reshape(3, -1) * np.reshape(steps, (-1, 1))
-    return points
 
 
 def convolve(
