@@ -120,11 +120,8 @@ def vectorised(x: Array, w_ih: Array, w_hh: Array, b: Array) -> Array:
 
 def shipped(x: Array, w_ih: Array, w_hh: Array, b: Array) -> Array:
     """h·W_hh in register tiles, over a group of samples. It also keeps a tape for the backward."""
-    initial = np.zeros((len(x), 2, len(w_hh)), x.dtype)
-    history, _ = cpu.recurrent_forward(
-        "lstm", project(x, w_ih, b), w_hh, None, initial, None, False
-    )
-    return history[:, :-2]
+    rows = range(x.shape[1])
+    return cpu.recurrent_forward("lstm", x, (w_ih, w_hh, b), None, None, False, rows)[0]
 
 
 STEPS = (
@@ -142,10 +139,9 @@ def problem(batch: int, steps: int, features: int, hidden: int) -> Problem:
     generator = np.random.default_rng(0)
     shapes = (batch, steps, features), (features, 4 * hidden), (hidden, 4 * hidden), (4 * hidden,)
     arguments = tuple(0.3 * generator.standard_normal(shape, "f4") for shape in shapes)
-    x, w_ih, w_hh, b = (array.astype("f8") for array in arguments)
-    initial = np.zeros((batch, 2, hidden))
-    history, _ = reference.recurrent_forward("lstm", x @ w_ih + b, w_hh, None, initial, None, False)
-    return Problem(arguments, history[:, :-2], 2 * batch * steps * (w_ih.size + w_hh.size))
+    x, *weights = (array.astype("f8") for array in arguments)
+    outputs, _ = reference.recurrent_forward("lstm", x, weights, None, None, False, range(steps))
+    return Problem(arguments, outputs, 2 * batch * steps * (features + hidden) * 4 * hidden)
 
 
 if __name__ == "__main__":

@@ -140,6 +140,12 @@ def pool_counts(pool: Window) -> Array:
     return counts
 
 
+def recurrent_weights(cell: str, features: int, hidden: int) -> tuple[Shape, ...]:
+    """The shapes of w_ih, w_hh, b and, in a GRU, b_hn."""
+    width = GATES[cell] * hidden
+    return (features, width), (hidden, width), (width,), *[(hidden,)] * (cell == "gru")
+
+
 def expect(name: str, array: Array, shape: Shape, dtype: Any) -> None:
     """Compiled kernels check no bounds, so each array is checked here before one runs."""
     if array.shape != shape:

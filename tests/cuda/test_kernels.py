@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tinylip_kernels import cuda, reference
-from tinylip_kernels.geometry import GATES, STATES, conv_window, pool_window
+from tinylip_kernels.geometry import GATES, STATES, conv_window, pool_window, recurrent_weights
 
 pytestmark = pytest.mark.cuda
 
@@ -109,18 +109,17 @@ def test_fused_convolution(x, w, stride, dilation, pool, pool_stride):
 @pytest.mark.parametrize(("hidden", "reverse"), [(16, False), (33, True), (97, True), (97, False)])
 def test_recurrence(cell, hidden, reverse):
     lengths = np.array([3, 0, 2]) if reverse else None
-    w_hh = normal(hidden, GATES[cell] * hidden) / 8
-    b_hn = normal(hidden) if cell == "gru" else None
-    projected, initial = normal(3, 3, w_hh.shape[1]), normal(3, STATES[cell], hidden)
-    arguments = (cell, projected, w_hh, b_hn, initial, lengths, reverse)
-    history, tape = reference.recurrent_forward(*arguments)
-    got, own_tape = cuda.recurrent_forward(*map(on_device, arguments))
+    weights = [normal(*shape) / 8 for shape in recurrent_weights(cell, 5, hidden)]
+    x, initial, rows = normal(3, 3, 5), normal(3, STATES[cell], hidden), range(3 + STATES[cell])
+    history, tape = reference.recurrent_forward(cell, x, weights, initial, lengths, reverse, rows)
+    x, initial, lengths, *weights = map(on_device, (x, initial, lengths, *weights))
+    got, own_tape = cuda.recurrent_forward(cell, x, weights, initial, lengths, reverse, rows)
     assert_close(got, history)
 
     upstream = normal(*history.shape)
-    expected = reference.recurrent_backward(cell, upstream, tape, w_hh, lengths, reverse)
-    arguments = (cell, upstream, own_tape, w_hh, lengths, reverse)
-    for pair in zip(cuda.recurrent_backward(*map(on_device, arguments)), expected, strict=True):
+    expected = reference.recurrent_backward(upstream, tape, True, True)
+    grads = cuda.recurrent_backward(on_device(upstream), own_tape, True, True)
+    for pair in zip(grads, expected, strict=True):
         assert_close(*pair)
 
 
@@ -147,9 +146,11 @@ def test_labels_and_lengths_that_a_replay_cannot_check_give_nan():
         cuda.ctc(on_device(normal(4, 3, 3)), *(on_device(np.array(x)) for x in integers), 0)
     ]
     for hidden in (2, 97):
-        arrays = (normal(4, 3, hidden), normal(hidden, hidden), None, normal(4, 1, hidden))
+        x, *weights = (
+            on_device(normal(*s)) for s in [(4, 3, 2), *recurrent_weights("rnn", 2, hidden)]
+        )
         lengths = on_device(np.array([-1, 4, 2**40, 1]))
-        results += [cuda.recurrent_forward("rnn", *map(on_device, arrays), lengths, False)[:1]]
+        results += [cuda.recurrent_forward("rnn", x, weights, None, lengths, False, range(4))[:1]]
     for result in results:
         for array in map(cuda.download, result):
             assert np.isnan(array[:3]).all() and np.isfinite(array[3]).all()

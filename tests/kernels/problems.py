@@ -9,7 +9,14 @@ from hypothesis import assume
 from hypothesis import strategies as st
 
 from tinylip_kernels import reference
-from tinylip_kernels.geometry import GATES, STATES, conv_window, fold, pool_window
+from tinylip_kernels.geometry import (
+    GATES,
+    STATES,
+    conv_window,
+    fold,
+    pool_window,
+    recurrent_weights,
+)
 
 WIDTHS = st.sampled_from([3, 1, 2, 4, 5, 7, 8, 9, 16, 17, 24, 31, 32, 33, 50, 70])
 BATCHES = st.sampled_from([2, 1, 3, 5, 0])
@@ -135,21 +142,22 @@ def pool(draw):
 def recurrent(draw):
     cell, reverse, hidden = draw(st.sampled_from(list(GATES))), draw(st.booleans()), draw(WIDTHS)
     batch, steps = draw(BATCHES | st.sampled_from([9, 37])), draw(st.sampled_from([3, 1, 7, 0]))
-    fill, width, states = draw(fillers()), GATES[cell] * hidden, STATES[cell]
+    fill, features, states = draw(fillers()), draw(WIDTHS), STATES[cell]
+    rows = draw(st.sampled_from([range(steps + states), range(steps), range(steps, steps + 1)]))
+    wanted = draw(st.sampled_from([(True, True), (False, True), (True, False)]))
 
-    def run(kernels, projected, w_hh, b_hn, initial, lengths, d_history):
-        settings = lengths, reverse
-        history, tape = kernels.recurrent_forward(cell, projected, w_hh, b_hn, initial, *settings)
-        return history, *kernels.recurrent_backward(cell, d_history, tape, w_hh, *settings)
+    def run(kernels, x, initial, lengths, d_rows, *weights):
+        y, tape = kernels.recurrent_forward(cell, x, weights, initial, lengths, reverse, rows)
+        return y, *kernels.recurrent_backward(d_rows, tape, *wanted)
 
-    projected, lengths = fill(batch, steps, width), None
+    x, lengths = fill(batch, steps, features), None
     if draw(st.booleans()):
         lengths = np.array([draw(st.integers(0, steps)) for _ in range(batch)], np.int64)
-        projected[np.arange(steps) >= lengths[:, None]] = np.nan  # padding must not matter
-    w_hh = fill(hidden, width, finite=True) / 2 ** int(np.log2(hidden) / 2 + 1)
-    b_hn = fill(hidden, finite=True) if cell == "gru" and draw(st.booleans()) else None
-    initial, d_history = fill(batch, states, hidden), fill(batch, steps + states, hidden)
-    return run, (projected, w_hh, b_hn, initial, lengths, d_history)
+        x[np.arange(steps) >= lengths[:, None]] = 1e4  # padding must not matter
+    shapes = recurrent_weights(cell, features, hidden)
+    weights = [fill(*s, finite=True) / 2 ** int(np.log2(s[0]) / 2 + 1) for s in shapes]
+    initial = fill(batch, states, hidden) if draw(st.booleans()) else None
+    return run, (x, initial, lengths, fill(batch, len(rows), hidden), *weights)
 
 
 @st.composite

@@ -24,6 +24,7 @@ X, W, DY, POOLED = (
     ones(1, 4, 4, 4, 3),
     ones(1, 2, 2, 2, 3),
 )
+STEPS, CELL = ones(1, 2, 3), (ones(3, 8), ones(2, 8), ones(8))
 
 
 @pytest.mark.parametrize(
@@ -42,9 +43,10 @@ X, W, DY, POOLED = (
         lambda: cpu.conv_pool_input_grad(POOLED, POOLED, W, WINDOW, POOL),
         lambda: cpu.max_pool_forward(DY[:, 1:], POOL),
         lambda: cpu.avg_pool_backward(DY, POOL),
-        lambda: cpu.recurrent_forward(
-            "lstm", ones(1, 2, 8), ones(2, 8), None, ones(1, 1, 2), None, False
-        ),
+        lambda: cpu.recurrent_forward("lstm", STEPS, CELL, ones(1, 1, 2), None, False, range(2)),
+        lambda: cpu.recurrent_forward("lstm", STEPS[..., 1:], CELL, None, None, False, range(2)),
+        lambda: cpu.recurrent_forward("lstm", STEPS, CELL, None, None, False, range(5)),
+        lambda: cpu.recurrent_forward("gru", STEPS, CELL, None, None, False, range(2)),
         lambda: cpu.batch_norm_forward(ones(4, 3), ones(2), ones(3), 1e-5),
         lambda: cpu.ctc(ones(1, 2, 3), np.array([[3]]), np.array([2]), np.array([1]), 0),
         lambda: cpu.ctc(ones(1, 2, 3), np.array([[1]]), np.array([3]), np.array([1]), 0),
@@ -78,5 +80,5 @@ def test_the_bounds_check_catches_a_stray_read():
     def stray(task, worker, array):
         array[0] = item(array, len(array))
 
-    with pytest.raises(IndexError, match="stray"):
-        stray(1, 0, ones(4))
+    with pytest.raises(IndexError, match="out of bounds"):
+        stray(0, 1, ones(4))

@@ -7,9 +7,9 @@ import numpy as np
 from tinylip import ops
 from tinylip.nn.init import Initialiser, check_sizes, initial, orthogonal, xavier, zeros
 from tinylip.nn.module import Module, Parameter
-from tinylip.ops.recurrent import recur
+from tinylip.ops.recurrent import Part, recur
 from tinylip.tensor import Operand, Tensor
-from tinylip_kernels.geometry import GATES, STATES
+from tinylip_kernels.geometry import GATES
 
 
 class Direction(Module):
@@ -60,12 +60,12 @@ class Recurrent(Module):
         states = [state] * count if state is None or count == 1 else state
         if len(states) != count:
             raise ValueError("a bidirectional layer takes a list of two initial states")
-        end, results = -STATES[self.cell], []
+        part: Part = "outputs" if self.return_sequences else "last h"
+        results = []
         for reverse, (weights, start) in enumerate(zip(self.directions, states, strict=True)):
             vectors = start if start is None or self.cell == "lstm" else [start]
             arguments = x, weights.w_ih, weights.w_hh, weights.bias, vectors, lengths
-            history = recur(self.cell, *arguments, bool(reverse), weights.b_hn)
-            results.append(history[:, :end] if self.return_sequences else history[:, end])
+            results.append(recur(self.cell, *arguments, bool(reverse), weights.b_hn, part))
         return results[0] if count == 1 else ops.concatenate(results, axis=-1)
 
 

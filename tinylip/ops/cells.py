@@ -4,10 +4,15 @@ derivatives. Here autograd does the backpropagation through time that the kernel
 In each cell, p = x·W_ih + b is the input's part and q = h·W_hh is the state's.
 """
 
+from collections.abc import Sequence
+
+import numpy as np
+
 from tinylip.ops.elementwise import sigmoid, tanh, where
 from tinylip.ops.shape import stack, unstack
 from tinylip.tensor import Tensor
 from tinylip_kernels import Array
+from tinylip_kernels.geometry import STATES
 
 
 def rnn_cell(p: Tensor, q: Tensor, h: Tensor) -> tuple[Tensor, ...]:
@@ -31,15 +36,17 @@ def unrolled(
     cell: str,
     lengths: Array | None,
     reverse: bool,
-    projected: Tensor,
-    w_hh: Tensor,
-    initial: Tensor,
-    *b_hn: Tensor,
+    x: Tensor,
+    weights: Sequence[Tensor],
+    initial: Tensor | None = None,
 ) -> Tensor:
     """The outputs at all T steps and then the S final state vectors: (N, T + S, H)."""
     step = {"rnn": rnn_cell, "lstm": lstm_cell, "gru": gru_cell}[cell]
+    w_ih, w_hh, b, *b_hn = weights
+    if initial is None:
+        initial = Tensor.wrap(np.zeros_like(x.data, shape=(len(x), STATES[cell], len(w_hh))))
     state = tuple(initial.transpose(1, 0, 2))
-    inputs, times, outputs = unstack(projected, axis=1), range(projected.shape[1]), {}
+    inputs, times, outputs = unstack(x @ w_ih + b, axis=1), range(x.shape[1]), {}
     for t in reversed(times) if reverse else times:
         new = step(inputs[t], state[0] @ w_hh, *state, *b_hn)  # type: ignore[operator]
         if lengths is None:

@@ -1,7 +1,7 @@
 """RNN, LSTM and GRU over whole sequences. x is (N, T, F), w_ih (F, G·H), w_hh (H, G·H), b (G·H,).
 
-The input's part of every step is one matrix product. The time loop is one node, whose kernels
-do backpropagation through time by hand. `cells.py` has the equations.
+A whole sequence is one node, whose kernels do backpropagation through time by hand. `cells.py`
+has the equations.
 
 With `lengths`, each sample stops at its own end (or starts there, in `reverse`), and its outputs
 beyond that are zero. So padding changes nothing.
@@ -9,19 +9,23 @@ beyond that are zero. So padding changes nothing.
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Literal, TypeAlias
 
 import numpy as np
 
 from tinylip.autograd import Grads, Needs, recording
 from tinylip.ops._support import integers, replay
 from tinylip.ops.cells import unrolled
-from tinylip.ops.dense import check_bias, dense
+from tinylip.ops.dense import check_bias
 from tinylip.ops.elementwise import where
 from tinylip.ops.shape import stack
 from tinylip.tensor import Operand, Tensor, operands, record
 from tinylip_kernels import Array
 from tinylip_kernels.backends import kernels_for
 from tinylip_kernels.geometry import GATES, STATES
+
+# A layer's history (N, T + S, H) is its T outputs, followed by its S final state vectors.
+Part: TypeAlias = Literal["history", "outputs", "last h"]
 
 
 def rnn(
@@ -81,32 +85,36 @@ def recur(
     lengths: Operand | None,
     reverse: bool,
     b_hn: Operand | None = None,
+    part: Part = "history",
 ) -> Tensor:
-    """The T outputs followed by the cell's S final state vectors: (N, T + S, H)."""
-    x, w_ih, w_hh, *extra = operands(x, w_ih, w_hh, *([] if b_hn is None else [b_hn]))
-    if x.ndim != 3:
+    """One part of the history. What is not asked for is never stored, nor given a gradient."""
+    biases = (b, b_hn) if cell == "gru" else (b,)
+    x, w_ih, w_hh, *given = operands(x, w_ih, w_hh, *[v for v in biases if v is not None])
+    if x.data.ndim != 3:
         raise ValueError(f"the input must have the axes (N, T, F), but has shape {x.shape}")
-    (batch, steps, features), hidden = x.shape, w_hh.shape[0] if w_hh.ndim else 0
+    (batch, steps, features), hidden = x.data.shape, len(w_hh.data) if w_hh.data.ndim else 0
     width = GATES[cell] * hidden
-    if not hidden or w_ih.shape != (features, width) or w_hh.shape != (hidden, width):
+    if not hidden or w_ih.data.shape != (features, width) or w_hh.data.shape != (hidden, width):
         raise ValueError(
             f"for an input {x.shape}, {cell} weights must be ({features}, {GATES[cell]}·H) and "
             f"(H, {GATES[cell]}·H), not {w_ih.shape} and {w_hh.shape}"
         )
-    check_bias(extra, hidden)
+    weights = [w_ih, w_hh]
+    for bias, size in zip(biases, (width, hidden), strict=False):
+        absent = bias is None
+        weights.append(Tensor.wrap(np.zeros_like(x.data, shape=size)) if absent else given.pop(0))
+        check_bias(weights[-1:], size)
     ends = None
     if lengths is not None:
         ends = integers("lengths", lengths, (batch,), 0, steps, like=x)
         # Padding has a zero gradient, but a NaN in it would still reach W_ih, as 0 · NaN.
         times = np.ones_like(ends, shape=(steps,)).cumsum()
         x = where((times <= ends[:, None])[..., None], x, 0)
-    initial = _initial_state(state, (batch, STATES[cell], hidden), like=x)
-    return _time_loop(cell, ends, bool(reverse), dense(x, w_ih, b), w_hh, initial, *extra)
+    initial = [] if state is None else [_stacked(state, (batch, STATES[cell], hidden), like=x)]
+    return _layer(cell, ends, bool(reverse), part, x, weights, initial)
 
 
-def _initial_state(state: Sequence[Operand] | None, shape: tuple[int, ...], like: Tensor) -> Tensor:
-    if state is None:
-        return Tensor.wrap(np.zeros_like(like.data, shape=shape, order="C"))
+def _stacked(state: Sequence[Operand], shape: tuple[int, ...], like: Tensor) -> Tensor:
     (batch, count, hidden), (_, *vectors) = shape, operands(like, *state)
     if [x.shape for x in vectors] != [(batch, hidden)] * count:
         given = [x.shape for x in vectors]
@@ -114,20 +122,40 @@ def _initial_state(state: Sequence[Operand] | None, shape: tuple[int, ...], like
     return stack(vectors, axis=1)
 
 
-def _time_loop(cell: str, lengths: Array | None, reverse: bool, *inputs: Tensor) -> Tensor:
-    projected, w_hh, initial, *extra = (x.data for x in inputs)
-    kernels = kernels_for(projected)
-    b_hn = extra[0] if extra else None
-    history, tape = kernels.recurrent_forward(
-        cell, projected, w_hh, b_hn, initial, lengths, reverse
-    )
+def _layer(
+    cell: str,
+    lengths: Array | None,
+    reverse: bool,
+    part: Part,
+    x: Tensor,
+    weights: list[Tensor],
+    initial: list[Tensor],
+) -> Tensor:
+    kernels, inputs, steps = kernels_for(x.data), (x, *weights, *initial), x.data.shape[1]
+    end = steps + (STATES[cell] if part == "history" else part == "last h")
+    rows = range(steps if part == "last h" else 0, end)
+    arrays, start = [w.data for w in weights], initial[0].data if initial else None
+    y, tape = kernels.recurrent_forward(cell, x.data, arrays, start, lengths, reverse, rows)
 
     def backward(grad: Tensor, _: Tensor, needs: Needs) -> Grads:
         if recording.get():
-            return replay(partial(unrolled, cell, lengths, reverse), inputs, grad, needs)
-        d_projected, d_w_hh, d_b_hn, d_initial = kernels.recurrent_backward(
-            cell, grad.data, tape, w_hh, lengths, reverse
-        )
-        return [Tensor.wrap(d) for d in (d_projected, d_w_hh, d_initial, d_b_hn)[: len(inputs)]]
+            plain = partial(_plain, cell, lengths, reverse, part, len(weights))
+            return replay(plain, inputs, grad, needs)
+        d_rows = grad.data[:, None] if part == "last h" else grad.data
+        grads = kernels.recurrent_backward(d_rows, tape, needs[0], any(needs[1 : 1 + len(weights)]))
+        return [None if d is None else Tensor.wrap(d) for d in grads]
 
-    return record(cell, history, inputs, backward)
+    return record(cell, y[:, 0] if part == "last h" else y, inputs, backward)
+
+
+def _plain(
+    cell: str, lengths: Array | None, reverse: bool, part: Part, weights: int, *inputs: Tensor
+) -> Tensor:
+    x, *rest = inputs
+    history, steps = (
+        unrolled(cell, lengths, reverse, x, rest[:weights], *rest[weights:]),
+        x.shape[1],
+    )
+    if part == "last h":
+        return history[:, steps]
+    return history[:, :steps] if part == "outputs" else history

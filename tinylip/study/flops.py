@@ -32,13 +32,14 @@ FLOPS: dict[str, Callable[..., int]] = {
     ),
     "conv_pool_input_grad": lambda dy, won, w, window, _: _winners(won, window, w.shape[-2]),
     "conv_pool_weight_grad": lambda x, dy, won, window, _: _winners(won, window, x.shape[-1]),
-    "recurrent_forward": lambda cell, projected, w_hh, *_: 2 * projected.size * len(w_hh),
+    "recurrent_forward": lambda cell, x, w, *_: 2 * prod(x.shape[:2]) * (w[0].size + w[1].size),
 }
 
 
-def count(kernel: str, arguments: tuple[Any, ...], result: Any) -> int:
+def count(kernel: str, arguments: tuple[Any, ...]) -> int:
     """0 for a kernel whose time goes on memory, not on arithmetic."""
-    if kernel == "recurrent_backward":  # two products per step: for the state, and the weights
-        d_projected, d_w_hh, *_ = result
-        return 2 * FLOPS["recurrent_forward"](None, d_projected, d_w_hh)
+    if kernel == "recurrent_backward":
+        (x, (w_ih, w_hh, *_), _), of_x, of_weights = arguments[1:]
+        products = w_hh.size + of_x * w_ih.size + of_weights * (w_ih.size + w_hh.size)
+        return int(2 * prod(x.shape[:2]) * products)
     return FLOPS[kernel](*arguments) if kernel in FLOPS else 0

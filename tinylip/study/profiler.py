@@ -156,7 +156,7 @@ def _timed(
     arguments += tuple(options.values())
     for timer in timers:
         counting = perf_counter()
-        timer.kernels.append((f"{backend}.{name}", flops.count(name, arguments, result)))
+        timer.kernels.append((f"{backend}.{name}", flops.count(name, arguments)))
         timer.start += perf_counter() - counting
         if name in _UPDATES:
             _wait_for(arguments[0])

@@ -13,7 +13,7 @@ from tinylip_kernels import Array
 from tinylip_kernels.geometry import Window
 
 from . import strided, winograd
-from .gemm import Indirect, Matrix, multiply, offsets, pack, packed_weights, panels
+from .gemm import Indirect, Matrix, Strided, multiply, offsets, pack, packed_weights, panels
 from .memory import bias_or_zeros, empty, flat, float_type, lane_count, round_up
 from .slabs import Slabs, add_run, layout, open_samples, part_count, sample_groups, transfer
 from .threads import kernel, share, task_count
@@ -36,7 +36,7 @@ def conv_forward(x: Array, w: Array, b: Array | None, window: Window) -> Array:
     work = y.size * len(weights)
     tasks = task_count(plan.slabs.pieces, work)
     arguments = y.ravel(), x, packed_weights(weights), b
-    _forward(tasks, work, tasks, *arguments, *plan.tables, scratch=(plan.size, dtype))
+    _forward(work, tasks, tasks, *arguments, *plan.tables, scratch=(plan.size, dtype))
     return y
 
 
@@ -79,7 +79,7 @@ def conv_weight_grad(x: Array, dy: Array, window: Window) -> Array:
     slab_size = round_up(plan.size, 16)
     scratch = slab_size + BAND * round_up(filters, 16), dtype
     arguments = parts, sums.ravel(), x, dy, filters, *plan.tables, slab_size
-    _weight_grad(parts, dy.size * len(plan.depths), *arguments, scratch=scratch)
+    _weight_grad(dy.size * len(plan.depths), parts, *arguments, scratch=scratch)
     dw: Array = sums.sum(axis=0)
     return dw
 
@@ -108,8 +108,8 @@ def _weight_grad(
         transfer(slab, x, slabs, piece, count, True)
         for row in range(0, count * slabs.piece_rows, BAND):
             band = min(BAND, count * slabs.piece_rows - row)
-            gradients = Matrix(dy, (piece * slabs.piece_rows + row) * filters, filters)
-            pack(slab, packed_at, gradients, 1, band, filters)
+            gradients = Strided(dy, (piece * slabs.piece_rows + row) * filters, filters, 1)
+            pack(slab, packed_at, gradients, band, filters)
             transposed = Indirect(slab, 0, depths, 0, rows[row:])  # swapping the tables gives Pᵀ
             multiply(dw, dw, transposed, panels(slab, packed_at, band, filters), len(depths))
 
@@ -143,7 +143,7 @@ def _spread_patches(dy: Array, w: Array, window: Window, b: Array | None) -> Arr
     line = np.tile(bias_or_zeros(b, channels, dtype), window.size[2])  # what dx starts from
     arguments = dx.ravel(), line, dy, packed_weights(weights.T), np.zeros(depth, dtype), *tables
     shape = plan.slabs, plan.rows, plan.runs, plan.run_length, slab_size
-    _input_grad(tasks, work, tasks, *arguments, *shape, scratch=(slab_size + band * depth, dtype))
+    _input_grad(work, tasks, tasks, *arguments, *shape, scratch=(slab_size + band * depth, dtype))
     return dx
 
 

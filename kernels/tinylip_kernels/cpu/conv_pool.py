@@ -44,7 +44,7 @@ def conv_pool_forward(
     arrays = y.ravel(), winners.ravel(), x, packed_weights(weights), bias
     settings = filters, members, windows, bool(relu), *plan.tables, slab_size
     scratch = slab_size + windows * members * width, dtype
-    _forward(tasks, work, tasks, *arrays, *settings, scratch=scratch)
+    _forward(work, tasks, tasks, *arrays, *settings, scratch=scratch)
     return y, winners
 
 
@@ -132,7 +132,7 @@ def _dense_weight_grad(
         slab_size,
     )
     scratch = slab_size + windows * members * round_up(filters, 16), x.dtype
-    _weight_grad(parts, dy.size * members * len(plan.depths), *arguments, scratch=scratch)
+    _weight_grad(dy.size * members * len(plan.depths), parts, *arguments, scratch=scratch)
     total = sums.sum(axis=0)
     return total[:-1], total[-1]
 

@@ -1,26 +1,43 @@
 """The matrix product, cut into blocks that fit the caches. `gemm.multiply` does the arithmetic."""
 
-from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tinylip_kernels import Array
-from tinylip_kernels.backends import get_num_threads
 
-from .gemm import Indirect, Matrix, Panels, multiply, offsets, pack, panels, strided
-from .memory import bias_or_zeros, ceil_div, empty, flat, float_type, round_up
+from .gemm import (
+    DEPTH_BLOCK,
+    Indirect,
+    Matrix,
+    Panels,
+    Strided,
+    multiply,
+    pack,
+    panels,
+    starting_at,
+    strided,
+    transposed,
+)
+from .jit import either_side, inline, routine
+from .memory import NOTHING, ceil_div, empty, flat, float_type, round_up
 from .norm import column_sums
-from .threads import WORTH_SHARING, kernel, share, task_count
-from .vectors import copy, lane_sum, lanes, load, put, splat
+from .slabs import add_run
+from .threads import THREADS, WORTH_SHARING, driver, kernel, share, spread, task_count, tasks_for
+from .vectors import clear, lane_sum, lanes, load, put, splat
 
 __all__ = ["column_sums", "matmul"]
 
-MOST_ROWS, MOST_DEPTH, MOST_COLUMNS = 768, 256, 384  # of a task
+MOST_ROWS, MOST_COLUMNS = 768, 384  # of a task
 FEW_ROWS = 8
 TINY = 1 << 16  # multiply-adds. Up to here the call is all the cost, and NumPy's is cheaper.
-BAND = 192  # rows of A that pass over a block of B together
-BAND_PITCH = 208  # a transposed band's pitch: an odd number of cache lines avoids collisions
+BAND = 96  # rows of A that pass over a block of B together
+
+# A worker's scratch holds the tables for a band of A, a row of zeros, that band, and a block of B.
+ZEROS_AT = 2 * (BAND + DEPTH_BLOCK)
+BAND_AT = ZEROS_AT + MOST_COLUMNS
+BLOCK_AT = BAND_AT + BAND * DEPTH_BLOCK
+SCRATCH = BLOCK_AT + DEPTH_BLOCK * MOST_COLUMNS
 
 
 class Blocks(NamedTuple):
@@ -31,7 +48,7 @@ class Blocks(NamedTuple):
     width: int
     task_rows: int
     task_width: int
-    parts: int  # a small result with a long sum is split along the depth, and added up afterwards
+    parts: int
 
 
 def matmul(a: Array, b: Array, bias: Array | None = None) -> Array:
@@ -40,20 +57,16 @@ def matmul(a: Array, b: Array, bias: Array | None = None) -> Array:
         raise ValueError(f"cannot multiply {a.shape} {a.dtype} by {b.shape} {b.dtype}")
     (rows, depth), width = a.shape, b.shape[1]
     if rows * depth * width <= TINY:
-        return _biased(a @ b, bias)
+        return _biased(a.dot(b), bias)
     if rows < FEW_ROWS and b.T.flags.carray:
         return _biased(_dot_products(a, b.T), bias)
-    if not b.flags.c_contiguous and FEW_ROWS <= rows <= min(64, depth // 2, width // 4):
+    if b.size >= 1 << 20 and b.T.flags.carray and rows <= min(64, depth // 2, width // 4):
         return _biased(matmul(b.T, a.T).T.copy(), bias)  # to transpose the small ones instead
-    a_data, a_pitch, a_step = strided(a)
-    blocks, tasks, work, tables, scratch = _plan(
-        rows, depth, width, a_pitch, a_step, get_num_threads()
-    )
-    out, whole = empty((blocks.parts * rows, width), dtype), blocks.parts == 1
-    start = bias_or_zeros(bias if whole else None, width, dtype)
-    arguments = blocks, out.ravel(), start, a_data, a_pitch, a_step, *tables, *strided(b)
-    _matmul(tasks, work, *arguments, scratch=(scratch, dtype))
-    return out if whole else _biased(np.add.reduce(out.reshape(-1, rows, width)), bias)
+    out, sums = empty((rows, width), dtype), np.empty(spare_size(rows, depth, width), dtype)
+    start = NOTHING[dtype] if bias is None else flat("the bias", bias, (width,), dtype)
+    arguments = out.ravel(), start, strided(a), strided(b), (rows, depth, width), sums
+    _matmul(rows * depth * max(width, 8), *arguments, scratch=(SCRATCH, dtype))
+    return out
 
 
 def _biased(product: Array, bias: Array | None) -> Array:
@@ -62,78 +75,136 @@ def _biased(product: Array, bias: Array | None) -> Array:
     return product
 
 
-@lru_cache(maxsize=1024)
-def _plan(
-    rows: int, depth: int, width: int, a_pitch: int, a_step: int, threads: int
-) -> tuple[Blocks, int, int, tuple[Array, Array], int]:
-    """The blocks, their count and cost, the tables for a band of A, and the size of the scratch."""
-    # Only `parts` changes the order of a sum, so it alone must not depend on the threads.
-    parts = 1 if rows * width > 64 * 64 else 1 << min(4, max(depth // 512, 1).bit_length() - 1)
+@driver
+def _matmul(
+    board: Array, out: Array, bias: Array, a: Any, b: Any, sizes: Any, sums: Array, scratches: Array
+) -> None:
+    product((board, sums, scratches), out, bias, Strided(*a), Strided(*b), sizes)
+
+
+@routine
+def product(tools: Any, out: Array, bias: Array, a: Strided, b: Strided, sizes: Any) -> None:
+    """In a driver: out = A·B + bias, which may be empty. `sizes` is the rows, depth and width.
+
+    `tools` is the board, an array of `spare_size`, and rows of `SCRATCH`.
+    """
+    (board, sums, scratches), (rows, depth, width) = tools, sizes
+    if rows * depth * width == 0:
+        for at in range(rows * width):
+            put(out, at, bias[at % width] if len(bias) else 0)
+        return
+    blocks = _cut(board[THREADS], rows, depth, width)
+    tasks = ceil_div(rows, blocks.task_rows) * ceil_div(width, blocks.task_width) * blocks.parts
+    spread(board, _block, tasks, blocks, out, sums, bias, a, b, scratches)
+    if blocks.parts > 1:
+        add_up(board, out[: rows * width], sums, blocks.parts - 1)
+
+
+@either_side
+def _part_count(rows: int, depth: int, width: int) -> int:
+    """A small result with a long sum is split along the depth, and added up afterwards.
+
+    That changes the order of the sum, so the shape alone decides, and not the number of threads.
+    """
+    parts, size = 1, rows * width
+    shallowest = 224 if size <= 1 << 14 else 448
+    while parts < 16 and 2 * parts * shallowest <= depth and 2 * parts * size <= 1 << 19:
+        parts *= 2
+    return parts
+
+
+def spare_size(rows: int, depth: int, width: int) -> int:
+    """Room for the sums of all parts but the first."""
+    return (_part_count(rows, depth, width) - 1) * rows * width
+
+
+@inline
+def _cut(threads: int, rows: int, depth: int, width: int) -> Blocks:
+    parts, work = _part_count(rows, depth, width), rows * depth * max(width, 8)
     down, across = ceil_div(rows, MOST_ROWS), ceil_div(width, MOST_COLUMNS)
-    work = rows * depth * max(width, 8)
     wanted = 1 if work < WORTH_SHARING else threads * (4 if work > 100 * WORTH_SHARING else 1)
-    while wanted > 1 and (
-        (count := down * across * parts) < wanted or (count % threads and count < 8 * threads)
-    ):
+    while threads > 1 and wanted > 1:
+        count = down * across * parts
+        if count >= wanted and (count % threads == 0 or count >= 8 * threads):
+            break
         if width // across >= max(96, rows // down):
             across += 1
         elif rows // down >= 16:
             down += 1
         else:
             break
-    task_rows = round_up(ceil_div(rows, down), 8)
-    task_width = round_up(ceil_div(width, across), 16)
-    tasks = ceil_div(rows, task_rows) * ceil_div(width, task_width) * parts
-    row_step, depth_step = (a_pitch, 1) if a_step == 1 else (1, BAND_PITCH)
-    tables = offsets(BAND, row_step), offsets(MOST_DEPTH, depth_step)
-    scratch = min(depth, MOST_DEPTH) * (task_width + BAND_PITCH)
-    return Blocks(rows, depth, width, task_rows, task_width, parts), tasks, work, tables, scratch
+    task_rows, task_width = ceil_div(rows, down), ceil_div(width, across)
+    return Blocks(rows, depth, width, round_up(task_rows, 8), round_up(task_width, 16), parts)
 
 
-@kernel
-def _matmul(
+@routine
+def _block(
     task: int,
     worker: int,
     blocks: Blocks,
     out: Array,
+    sums: Array,
     bias: Array,
-    a: Array,
-    a_pitch: int,
-    a_step: int,
-    row_table: Array,
-    depth_table: Array,
-    b: Array,
-    b_pitch: int,
-    b_step: int,
+    a: Strided,
+    b: Strided,
     scratches: Array,
 ) -> None:
-    scratch = scratches[worker]
-    across = (blocks.width + blocks.task_width - 1) // blocks.task_width
-    block, part = task // blocks.parts, task % blocks.parts
+    scratch, step = scratches[worker], lanes(out)
+    down, across = (
+        ceil_div(blocks.rows, blocks.task_rows),
+        ceil_div(blocks.width, blocks.task_width),
+    )
+    part, block = task // (down * across), task % (down * across)
     top, left = block // across * blocks.task_rows, block % across * blocks.task_width
-    bottom = min(top + blocks.task_rows, blocks.rows)
+    height = min(blocks.task_rows, blocks.rows - top)
     width = min(blocks.task_width, blocks.width - left)
     first, end = share(part, blocks.parts, blocks.depth)
-    deepest = MOST_DEPTH if bottom - top > FEW_ROWS else 16  # B in place: few streams at a time
+    target, corner = sums if part else out, (max(part - 1, 0) * blocks.rows + top) * blocks.width
+    clear(scratch, ZEROS_AT, width)
+    opening = Matrix(bias, left, 0) if len(bias) and not part else Matrix(scratch, ZEROS_AT, 0)
+
+    # Few rows would not repay the packing of B. Read in place, it must be few streams at a time.
+    in_place = height <= FEW_ROWS and b.step == 1
+    deepest = 16 if in_place and b.pitch > 128 else DEPTH_BLOCK
+    deepest = ceil_div(end - first, ceil_div(end - first, deepest))
+    band_rows = min(height, BAND if deepest > 16 else 24)  # with little to add up, write long runs
+    gathered = a.step > 1  # in a transposed A each step of the depth is a jump, so it is packed too
+    row_table = scratch[:ZEROS_AT].view(np.int64)
+    depth_table = row_table[BAND:]
+    for k in range(deepest):
+        put(depth_table, k, k * step if gathered else k * a.step)
     for k in range(first, end, deepest):
-        depth = min(deepest, end - k)
-        if bottom - top <= FEW_ROWS and b_step == 1 and width % lanes(b) == 0:
-            block_of_b = Panels(b, k * b_pitch + left, lanes(b), b_pitch, depth, width)  # unpacked
+        depth, source = min(deepest, end - k), starting_at(b, k, left)
+        if in_place and source.at + (depth - 1) * b.pitch + round_up(width, step) <= len(b.data):
+            block_of_b = Panels(b.data, source.at, step, b.pitch, depth, width)
         else:
-            pack(scratch, 0, Matrix(b, k * b_pitch + left * b_step, b_pitch), b_step, depth, width)
-            block_of_b = panels(scratch, 0, depth, width)
-        height = BAND if depth > 16 else 8  # with little to add up, write `out` in long runs
-        for row in range(top, bottom, height):
-            rows = min(height, bottom - row)
-            if a_step == 1:
-                band = Indirect(a, row * a_pitch + k, row_table, 0, depth_table)
-            else:  # in a transposed A each step of the depth is a jump, so gather the band first
-                band = Indirect(scratch, depth * blocks.task_width, row_table, 0, depth_table)
-                for i in range(depth):
-                    copy(scratch, band.at + i * BAND_PITCH, a, (k + i) * a_step + row, rows)
-            target = Matrix(out, (part * blocks.rows + row) * blocks.width + left, blocks.width)
-            start = Matrix(bias, left, 0) if k == first else target
-            multiply(target, start, band, block_of_b, rows)
+            pack(scratch, BLOCK_AT, source, depth, width)
+            block_of_b = panels(scratch, BLOCK_AT, depth, width)
+        for r in range(band_rows):
+            put(row_table, r, r // step * step * depth + r % step if gathered else r * a.pitch)
+        for row in range(0, height, band_rows):
+            rows, source = min(band_rows, height - row), starting_at(a, top + row, k)
+            band = Indirect(a.data, source.at, row_table, 0, depth_table)
+            if gathered:
+                pack(scratch, BAND_AT, transposed(source), depth, rows)
+                band = Indirect(scratch, BAND_AT, row_table, 0, depth_table)
+            result = Matrix(target, corner + row * blocks.width + left, blocks.width)
+            multiply(result, opening if k == first else result, band, block_of_b, rows)
+
+
+@inline
+def add_up(board: Array, total: Array, parts: Array, count: int) -> None:
+    """In a driver: add to `total` each of so many arrays of its size, which lie end to end."""
+    tasks = tasks_for(board[THREADS], len(total), 32 * count * len(total))
+    spread(board, _add_parts, tasks, tasks, total, parts, count)
+
+
+@routine
+def _add_parts(task: int, _: int, tasks: int, total: Array, parts: Array, count: int) -> None:
+    first, end = share(task, tasks, len(total))
+    for at in range(first, end, 2048):  # so that the total stays in the L1 cache
+        for part in range(count):
+            add_run(total, at, parts, part * len(total) + at, min(2048, end - at))
 
 
 def _dot_products(a: Array, rows_of_b: Array) -> Array:
@@ -141,7 +212,7 @@ def _dot_products(a: Array, rows_of_b: Array) -> Array:
     out = np.empty((len(a), len(rows_of_b)), a.dtype)
     work = 4 * len(a) * rows_of_b.size
     tasks = task_count(len(rows_of_b), work)
-    _dots(tasks, work, tasks, out.ravel(), a.flatten(), rows_of_b.ravel(), *out.shape, a.shape[1])
+    _dots(work, tasks, tasks, out.ravel(), a.flatten(), rows_of_b.ravel(), *out.shape, a.shape[1])
     return out
 
 

@@ -16,7 +16,7 @@ CHUNK = 16384  # elements per task
 
 
 def for_each_chunk(body: Callable[..., None], size: int, *arguments: Any) -> None:
-    body(ceil_div(size, CHUNK), 8 * size, *arguments)
+    body(8 * size, ceil_div(size, CHUNK), *arguments)
 
 
 @inline

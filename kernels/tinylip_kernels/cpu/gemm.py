@@ -15,8 +15,8 @@ import numpy as np
 from tinylip_kernels import Array
 
 from .jit import cpu_features, inline, routine, vector_bytes
-from .memory import aligned, ceil_div, lane_count
-from .threads import kernel, share, task_count
+from .memory import aligned, ceil_div, lane_count, round_up
+from .threads import THREADS, driver, share, spread, tasks_for
 from .tiles import (
     EIGHT,
     FOUR,
@@ -30,8 +30,9 @@ from .tiles import (
     look_up,
     spaced,
     store_tile,
+    transpose_square,
 )
-from .vectors import clear, item, lanes, load, put, store
+from .vectors import item, keep_rolled, lanes, load, put, splat, store
 
 # Tile shapes, as tuples whose lengths are the rows and the vectors per row. The sums and
 # their operands must fit in the registers: 32 with AVX-512 or NEON, otherwise 16.
@@ -39,6 +40,7 @@ _MANY_REGISTERS = vector_bytes() == 64 or "neon" in cpu_features()
 ROWS_BY_TWO, ROWS_BY_THREE = (EIGHT, SIX) if _MANY_REGISTERS else (SIX, FOUR)
 
 DEPTH_BLOCK = 256 if vector_bytes() < 64 else 192  # so that a strip of B stays in the L1 cache
+PACK_COST = 16  # of an element, in multiply-adds
 
 
 class Matrix(NamedTuple):
@@ -47,6 +49,26 @@ class Matrix(NamedTuple):
     data: Array
     at: int
     pitch: int
+
+
+class Strided(NamedTuple):
+    """Entry (r, c) is data[at + r·pitch + c·step], so a transpose is no copy."""
+
+    data: Array
+    at: int
+    pitch: int
+    step: int
+
+
+@inline
+def transposed(matrix: Strided) -> Strided:
+    return Strided(matrix.data, matrix.at, matrix.step, matrix.pitch)
+
+
+@inline
+def starting_at(matrix: Strided, row: int, column: int) -> Strided:
+    at = matrix.at + row * matrix.pitch + column * matrix.step
+    return Strided(matrix.data, at, matrix.pitch, matrix.step)
 
 
 class Indirect(NamedTuple):
@@ -86,17 +108,19 @@ def offsets(count: int, step: int) -> Array:
 def multiply(out: Matrix, start: Matrix, a: Indirect, b: Panels, rows: int) -> None:
     """out = start + A·B, for so many rows of A."""
     vectors = (b.width + lanes(b.data) - 1) // lanes(b.data)
+    # A tile that hangs over the last row wastes its work, so prefer the height that fits.
+    wide = round_up(rows, len(ROWS_BY_THREE)) <= round_up(rows, len(ROWS_BY_TWO))
     for first in range(0, max(b.depth, 1), DEPTH_BLOCK):
         last = min(first + DEPTH_BLOCK, b.depth)
         vector = 0
         while vector < vectors:
             left = vectors - vector
             job = out, start, a, b, rows, first, last, vector
-            if rows <= 2 and left > 3:
+            if rows == 1 or (rows == 2 and left > 5):
                 vector += _strip(ONE, EIGHT, job)
             elif left == 1:
                 vector += _strip(EIGHT, ONE, job)
-            elif left == 3 or (left > 4 and not _MANY_REGISTERS):  # 4 or 8 rows divide most batches
+            elif left == 3 or (left > 4 and wide):
                 vector += _strip(ROWS_BY_THREE, THREE, job)
             else:
                 vector += _strip(ROWS_BY_TWO, TWO, job)
@@ -125,10 +149,10 @@ def _strip(tile_rows: Any, tile_vectors: Any, job: Any) -> int:
 
 
 @routine
-def pack(packed: Array, at: int, b: Matrix, column_step: int, depth: int, width: int) -> None:
+def pack(packed: Array, at: int, b: Strided, depth: int, width: int) -> None:
     """Copy B into panels, each one vector wide and contiguous, with zeros past the last column."""
     step = lanes(packed)
-    if column_step == 1:
+    if b.step == 1:
         for first in range(0, depth, 8):  # a few rows at a time, so that both sides stream
             for column in range(0, width, step):
                 for k in range(first, min(first + 8, depth)):
@@ -136,47 +160,55 @@ def pack(packed: Array, at: int, b: Matrix, column_step: int, depth: int, width:
                     store(packed, at + column * depth + k * step, step, vector)
         return
     for column in range(0, width, step):
-        panel, count = at + column * depth, min(step, width - column)
-        if count < step:
-            clear(packed, panel, depth * step)
-        for k in range(depth):
-            source = b.at + k * b.pitch + column * column_step
+        panel, count, source = (
+            at + column * depth,
+            min(step, width - column),
+            b.at + column * b.step,
+        )
+        squares = depth - depth % step if count == step and b.pitch == 1 else 0
+        for k in range(0, squares, step):
+            transpose_square(packed, panel + k * step, b.data, source + k, b.step)
+        for k in range(squares, depth):
+            store(packed, panel + k * step, step, splat(packed, 0))
             for lane in range(count):
-                put(packed, panel + k * step + lane, item(b.data, source + lane * column_step))
+                value = item(b.data, source + k * b.pitch + lane * b.step)
+                put(packed, panel + k * step + lane, value)
+                keep_rolled()
 
 
-def strided(matrix: Array) -> tuple[Array, int, int]:
-    """A matrix's memory as a flat array, with its row and column steps. A transpose is no copy."""
+@inline
+def pack_shared(board: Array, packed: Array, b: Strided, depth: int, width: int) -> None:
+    """In a driver: pack all of B, once for many products."""
+    tasks = tasks_for(board[THREADS], ceil_div(width, lanes(packed)), PACK_COST * depth * width)
+    spread(board, _pack_columns, tasks, tasks, packed, b, depth, width)
+
+
+@routine
+def _pack_columns(
+    task: int, _: int, tasks: int, packed: Array, b: Strided, depth: int, width: int
+) -> None:
+    first, end = share(task, tasks, ceil_div(width, lanes(packed)))
+    first, end = first * lanes(packed), min(end * lanes(packed), width)
+    pack(packed, first * depth, starting_at(b, 0, first), depth, end - first)
+
+
+def strided(matrix: Array) -> tuple[Array, int, int, int]:
+    """The fields of a `Strided`. Numba takes a plain tuple in less time than a named one."""
     rows, columns = matrix.shape
     if matrix.flags.carray:
-        return matrix.ravel(), columns, 1
+        return matrix.ravel(), 0, columns, 1
     if matrix.T.flags.carray:
-        return matrix.T.ravel(), 1, rows
-    return matrix.flatten(), columns, 1
+        return matrix.T.ravel(), 0, 1, rows
+    return matrix.flatten(), 0, columns, 1
 
 
 def packed_weights(b: Array) -> Array:
-    """All of a matrix B, packed once for many products."""
-    (depth, width), step = b.shape, lane_count(b.dtype)
-    vectors = ceil_div(width, step)
-    packed = aligned((vectors * depth * step,), b.dtype)
-    tasks = task_count(vectors, 16 * b.size)
-    _pack_all(tasks, 16 * b.size, tasks, packed, *strided(b), depth, width)
+    depth, width = b.shape
+    packed = aligned((depth * round_up(width, lane_count(b.dtype)),), b.dtype)
+    _pack_all(PACK_COST * b.size, packed, strided(b), depth, width)
     return packed
 
 
-@kernel
-def _pack_all(
-    task: int,
-    _: int,
-    tasks: int,
-    packed: Array,
-    b: Array,
-    pitch: int,
-    step: int,
-    depth: int,
-    width: int,
-) -> None:
-    first, end = share(task, tasks, (width + lanes(b) - 1) // lanes(b))
-    first, end = first * lanes(b), min(end * lanes(b), width)
-    pack(packed, first * depth, Matrix(b, first * step, pitch), step, depth, end - first)
+@driver
+def _pack_all(board: Array, packed: Array, b: Any, depth: int, width: int) -> None:
+    pack_shared(board, packed, Strided(*b), depth, width)

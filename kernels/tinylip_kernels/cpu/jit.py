@@ -13,6 +13,7 @@ from typing import Any, TypeVar, cast
 import numba
 import platformdirs
 from numba.core import caching, compiler, serialize
+from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -29,6 +30,11 @@ def inline(function: Function) -> Function:
     """A routine that is merged into its callers, so that its vectors stay in registers."""
     options = {"no_cpython_wrapper": True, "forceinline": True, **_OPTIONS}
     return cast(Function, numba.njit(**options)(function))
+
+
+def either_side(function: Function) -> Function:
+    """A plain function that compiled code may call too."""
+    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
 
 
 def entry_point(function: Function) -> Function:

@@ -1,6 +1,6 @@
 """The bridge to LLVM: a vector type for Numba, and a short way to define operations on it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -114,15 +114,15 @@ class Emitter:
         nothing = ir.InlineAsm(ir.FunctionType(ir.VoidType(), []), "", "", side_effect=True)
         self.builder.call(nothing, [], attrs=["convergent", "nounwind"])
 
+    def shuffle(self, a: Any, b: Any, picks: Sequence[int]) -> Any:
+        """The chosen lanes of `a` and `b`, which are numbered in that order."""
+        return self.builder.shuffle_vector(a, b, ir.VectorType(INT32, len(picks))(list(picks)))
+
     def reduce(self, vector: Any, combine: Callable[[Any, Any], Any]) -> Any:
         """Fold a vector in half until one lane is left."""
         while (half := vector.type.count // 2) >= 1:
-            halves = (
-                ir.VectorType(INT32, half)(list(range(first, first + half))) for first in (0, half)
-            )
-            vector = combine(
-                *(self.builder.shuffle_vector(vector, vector, lanes) for lanes in halves)
-            )
+            halves = (self.shuffle(vector, vector, range(at, at + half)) for at in (0, half))
+            vector = combine(*halves)
         return self.builder.extract_element(vector, INT32(0))
 
     def minimum(self, a: Any, b: Any) -> Any:

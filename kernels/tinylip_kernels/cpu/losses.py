@@ -22,7 +22,7 @@ def cross_entropy(logits: Array, labels: Array, smoothing: float) -> tuple[Array
     losses, gradient = np.empty(batch, dtype), empty(logits.shape, dtype)
     work = 32 * logits.size
     tasks = task_count(batch, work)
-    _cross_entropy(tasks, work, tasks, losses, gradient.ravel(), *arrays, classes, float(smoothing))
+    _cross_entropy(work, tasks, tasks, losses, gradient.ravel(), *arrays, classes, float(smoothing))
     return losses, gradient
 
 
@@ -87,8 +87,8 @@ def ctc(
     settings = labels, frames, letters, steps, classes, longest, int(blank)
     scratch = (2 * steps + 1) * states, np.dtype(np.float64)
     _ctc(
-        batch,
         EXP_COST * batch * steps * (6 * states + classes),
+        batch,
         *arrays,
         *settings,
         scratch=scratch,

@@ -11,14 +11,17 @@ import numpy as np
 from tinylip_kernels import Array
 from tinylip_kernels.geometry import Shape, expect
 
-from .jit import vector_bytes
+from .jit import either_side, inline, vector_bytes
 
 CACHE_LINE = 64
+FLOATS = np.dtype(np.float32), np.dtype(np.float64)
+NOTHING = {dtype: np.empty(0, dtype) for dtype in FLOATS}  # stands in for an absent array
 
 
 class _Kept(threading.local):
-    buffer: Array
-    size = 0
+    def __init__(self) -> None:
+        self.buffer: Array = np.empty(0, np.uint8)
+        self.views: dict[tuple[int, int, np.dtype[Any]], Array] = {}
 
 
 _kept = _Kept()
@@ -33,7 +36,7 @@ def flat(name: str, array: Array, shape: Shape, dtype: Any) -> Array:
 
 
 def float_type(array: Array) -> np.dtype[Any]:
-    if array.dtype.char not in "fd" or not array.dtype.isnative:
+    if array.dtype not in FLOATS:
         raise TypeError(f"kernels take float32 or float64, not {array.dtype}")
     return array.dtype
 
@@ -50,15 +53,27 @@ def aligned(shape: Shape, dtype: np.dtype[Any]) -> Array:
     return np.ndarray(shape, dtype, raw, start)
 
 
+@inline
+def line_start(array: Array) -> int:
+    """The first index on a cache line. Compiled code finds that far sooner than `aligned`."""
+    return -int(np.int64(array.ctypes.data)) % CACHE_LINE // array.itemsize
+
+
 def scratch_rows(rows: int, size: int, dtype: np.dtype[Any]) -> Array:
     """Aligned rows for one kernel call. Unless they are huge, the next call reuses the memory."""
+    view = _kept.views.get((rows, size, dtype))
+    if view is not None:
+        return view
     shape = rows, (size // CACHE_LINE + 1) * CACHE_LINE
     needed = rows * shape[1] * dtype.itemsize
     if needed > 16 << 20:
         return aligned(shape, dtype)
-    if needed > _kept.size:
-        _kept.buffer, _kept.size = aligned((needed,), np.dtype(np.uint8)), needed
-    return np.ndarray(shape, dtype, _kept.buffer)
+    if needed > len(_kept.buffer):
+        _kept.buffer, _kept.views = aligned((needed,), np.dtype(np.uint8)), {}
+    if len(_kept.views) > 1024:
+        _kept.views.clear()
+    view = _kept.views[rows, size, dtype] = np.ndarray(shape, dtype, _kept.buffer)
+    return view
 
 
 def bias_or_zeros(bias: Array | None, size: int, dtype: np.dtype[Any]) -> Array:
@@ -69,10 +84,12 @@ def lane_count(dtype: np.dtype[Any]) -> int:
     return vector_bytes() // dtype.itemsize
 
 
+@either_side
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
 
+@either_side
 def round_up(a: int, b: int) -> int:
     return -(-a // b) * b
 

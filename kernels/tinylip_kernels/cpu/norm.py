@@ -83,7 +83,7 @@ def _moments(x: Array, other: Array, centre: Array) -> Array:
     parts = ceil_div(len(x), PERIODS * period)
     sums = np.zeros((parts, 2 * len(centre)))
     _sum_part(
-        parts, COST * len(x), sums.ravel(), x, other, centre, period, scratch=(3 * period, x.dtype)
+        COST * len(x), parts, sums.ravel(), x, other, centre, period, scratch=(3 * period, x.dtype)
     )
     totals: Array = sums[0] if parts == 1 else np.add.reduce(sums)
     return totals
@@ -122,7 +122,7 @@ def _combine(x: Array, other: Array, *per_channel: Array) -> Array:
     """(x − mean)·slope + offset, plus other·scale unless `other` is empty."""
     period, out, work = _period(len(per_channel[0])), empty(x.shape, x.dtype), 2 * COST * len(x)
     tasks = task_count(ceil_div(len(x), period), work)
-    _affine(tasks, work, tasks, out, x, other, per_channel, period, scratch=(4 * period, x.dtype))
+    _affine(work, tasks, tasks, out, x, other, per_channel, period, scratch=(4 * period, x.dtype))
     return out
 
 

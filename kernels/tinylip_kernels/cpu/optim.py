@@ -1,6 +1,5 @@
 """Optimizer updates. Each reads and writes every array once."""
 
-import numpy as np
 
 from tinylip_kernels import Array
 from tinylip_kernels.geometry import expect
@@ -9,9 +8,8 @@ from .elementwise import chunk, for_each_chunk
 from .jit import inline
 from .memory import flat, float_type
 from .threads import kernel
-from .vectors import Vector, is_single, lanes, load, magnitude, select, sqrt, store
-
-TINY_SINGLE, TINY_DOUBLE = float(np.finfo(np.float32).tiny), float(np.finfo(np.float64).tiny)
+from .vector_math import flushed
+from .vectors import Vector, lanes, load, sqrt, store
 
 
 def sgd(
@@ -139,10 +137,8 @@ def _decayed(grad: Vector, weight: Vector, weight_decay: float) -> Vector:
 
 @inline
 def _decay(state: Array, at: int, count: int, rate: float, news: Vector) -> Vector:
-    """state ← rate·state + news, cut to zero before it turns subnormal, which is slow to use."""
-    updated = rate * load(state, at, count) + news
-    tiny = TINY_SINGLE if is_single(updated) else TINY_DOUBLE
-    updated = select(magnitude(updated) < tiny, 0, updated)
+    """state ← rate·state + news."""
+    updated = flushed(rate * load(state, at, count) + news)
     store(state, at, count, updated)
     return updated
 

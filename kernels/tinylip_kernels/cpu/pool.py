@@ -62,7 +62,7 @@ def _sweep(job: int, x: Array, y: Array, winners: Array, pool: Window) -> None:
         y.shape[-1],
     )
     members = prod(map(min, pool.kernel, pool.size))
-    _windows(tasks, work, *arguments, scratch=(members, np.dtype(np.int64)))
+    _windows(work, tasks, *arguments, scratch=(members, np.dtype(np.int64)))
 
 
 @lru_cache(maxsize=32)
@@ -199,7 +199,7 @@ def max_pool_backward(dy: Array, winners: Array, pool: Window) -> Array:
     arrays = flat("dy", dy, shape, dtype), flat("winners", winners, shape, POSITION)
     dx = empty((batch, *pool.size, channels), dtype)
     tasks = task_count(batch, COST * dx.size)
-    _to_winners(tasks, COST * dx.size, tasks, batch, dx.ravel(), *arrays, pool, channels)
+    _to_winners(COST * dx.size, tasks, tasks, batch, dx.ravel(), *arrays, pool, channels)
     return dx
 
 

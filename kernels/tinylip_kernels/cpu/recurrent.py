@@ -1,10 +1,9 @@
-"""RNN, LSTM and GRU, with the whole time loop in one call.
+"""RNN, LSTM and GRU layers, each pass in one call. The time loops are in `time_loop.py`.
 
-Samples never interact, so each thread takes a group of them through all the steps, and no thread
-waits for another. A step is one small matrix product, and then the gates, a vector at a time.
-The reference has the equations.
+Only h·W_hh has to wait for the step before. Every other product covers all the steps at once.
 """
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -12,260 +11,182 @@ import numpy as np
 
 from tinylip_kernels import Array
 from tinylip_kernels.backends import get_num_threads
-from tinylip_kernels.geometry import GATES, STATES
+from tinylip_kernels.geometry import GATES, STATES, Shape, recurrent_weights
 
-from .dense import matmul
-from .gemm import Indirect, Matrix, multiply, offsets, packed_weights, panels
-from .memory import ceil_div, empty, flat, float_type, lane_count, round_up
-from .norm import column_sums
-from .threads import WORTH_SHARING, kernel, share
-from .tiles import FOUR, SIX, THREE, read, write
-from .vector_math import sigmoid, tanh
-from .vectors import clear, copy, lanes, load, splat, store
+from .dense import SCRATCH, product, spare_size
+from .gemm import Strided, pack_shared, transposed
+from .memory import (
+    CACHE_LINE,
+    NOTHING,
+    ceil_div,
+    flat,
+    float_type,
+    lane_count,
+    line_start,
+    round_up,
+)
+from .threads import WORTH_SHARING, driver, spread
+from .time_loop import GROUP, GRU, NOTES, Sizes, scratch_size, steps_backward, steps_forward
+from .vectors import WIDE, clear, lanes, put
 
-RNN, GRU, LSTM = GATES["rnn"], GATES["gru"], GATES["lstm"]  # a cell is known by its gates
-NOTES = {"rnn": 1, "gru": 4, "lstm": 6}  # vectors that a step leaves for the backward pass
-GROUP = 32  # the most samples in a task
 GATE_COST = 64  # in multiply-adds
-
-
-class Sizes(NamedTuple):
-    batch: int
-    steps: int
-    hidden: int
-    padded: int  # the hidden size, rounded up to whole vectors
-    gates: int
-    states: int
-    notes: int
-    tasks: int
 
 
 class Plan(NamedTuple):
     """All that follows from the shapes alone."""
 
-    sizes: Sizes
+    sizes: tuple[int, ...]  # the fields of `Sizes`
+    shapes: tuple[Shape, ...]  # of the weights
     work: int
-    width: int  # of q, rounded up to whole vectors
     lengths: Array  # for when none are given
-    forward_tables: tuple[Array, Array]  # where a group's h lies
-    backward_tables: tuple[Array, Array]  # where its gradient of q lies
-
-
-class Tape(NamedTuple):
-    plan: Plan
-    lengths: Array
-    previous: Array  # (N, T, H): the h that each step started from, or zero past the length
-    notes: Array  # (T, N, notes, padded)
+    scratch: tuple[int, np.dtype[Any]]
+    tape_size: int
+    forward_size: int  # of what each pass needs only while it runs
+    backward_size: int
 
 
 def recurrent_forward(
     cell: str,
-    projected: Array,
-    w_hh: Array,
-    b_hn: Array | None,
-    initial: Array,
+    x: Array,
+    weights: Sequence[Array],
+    initial: Array | None,
     lengths: Array | None,
     reverse: bool,
+    rows: range,
 ) -> tuple[Array, Any]:
-    dtype, (batch, steps, _), hidden = float_type(projected), projected.shape, len(w_hh)
-    plan = _plan(cell, batch, steps, hidden, dtype, get_num_threads())
-    _, _, _, padded, gates, states, note_count, tasks = plan.sizes
-    inputs = flat("projected", projected, (batch, steps, gates * hidden), dtype)
-    weights = flat("w_hh", w_hh, (hidden, gates * hidden), dtype).reshape(hidden, -1)
-    start = flat("the initial state", initial, (batch, states, hidden), dtype)
+    dtype, shape, hidden = float_type(x), x.shape, len(weights[1])
+    plan = _plan(cell, shape, hidden, rows, bool(reverse), dtype, get_num_threads())
+    batch, nothing = shape[0], NOTHING[dtype]
+    inputs = flat("x", x, shape, dtype)
+    w_ih, w_hh, b, *b_hn = [
+        flat("a weight", w, expected, dtype)
+        for w, expected in zip(weights, plan.shapes, strict=True)
+    ]
+    start = nothing
+    if initial is not None:
+        start = flat("the initial state", initial, (batch, STATES[cell], hidden), dtype)
     ends = plan.lengths if lengths is None else flat("lengths", lengths, (batch,), np.int64)
-    bias = np.zeros(plan.width, dtype)
-    if b_hn is not None:
-        bias[(gates - 1) * hidden : gates * hidden] = flat("b_hn", b_hn, (hidden,), dtype)
-    history = empty((batch, steps + states, hidden), dtype)
-    previous = empty((batch * steps * hidden,), dtype)
-    notes = empty((steps * batch * note_count * padded,), dtype)
-    arrays = history.ravel(), previous, notes, inputs, packed_weights(weights), bias, start
-    settings = (*plan.forward_tables, ends, bool(reverse))
-    scratch = GROUP * (states * padded + plan.width)
-    _forward(tasks, plan.work, plan.sizes, *arrays, *settings, scratch=(scratch, dtype))
-    return history, Tape(plan, ends, previous, notes)
-
-
-@lru_cache(maxsize=256)
-def _plan(cell: str, batch: int, steps: int, hidden: int, dtype: np.dtype, threads: int) -> Plan:
-    gates, states, step = GATES[cell], STATES[cell], lane_count(dtype)
-    padded, work = round_up(hidden, step), batch * steps * gates * hidden * (hidden + GATE_COST)
-    tasks = min(batch, round_up(ceil_div(batch, GROUP), threads if work >= WORTH_SHARING else 1))
-    return Plan(
-        Sizes(batch, steps, hidden, padded, gates, states, NOTES[cell], tasks),
-        work,
-        round_up(gates * hidden, step),
-        np.full(batch, steps, np.int64),
-        (offsets(GROUP, states * padded), offsets(hidden, 1)),
-        (offsets(GROUP, steps * gates * hidden), offsets(gates * hidden, 1)),
-    )
-
-
-@kernel
-def _forward(
-    task: int,
-    worker: int,
-    sizes: Sizes,
-    history: Array,
-    previous: Array,
-    notes: Array,
-    projected: Array,
-    weights: Array,
-    bias: Array,
-    initial: Array,
-    row_table: Array,
-    depth_table: Array,
-    lengths: Array,
-    reverse: bool,
-    scratches: Array,
-) -> None:
-    batch, steps, hidden, padded, gates, states, note_count, tasks = sizes
-    scratch, step, width = scratches[worker], lanes(history), len(bias)
-    first, end = share(task, tasks, batch)
-    count = end - first
-    clear(scratch, 0, count * states * padded)  # the group's states come first, then its q
-    for row in range(count * states):
-        copy(scratch, row * padded, initial, (first * states + row) * hidden, hidden)
-    hs = Indirect(scratch, 0, row_table, 0, depth_table)
-    qs = Matrix(scratch, GROUP * states * padded, width)
-
-    for time in range(steps):
-        t = steps - 1 - time if reverse else time
-        multiply(qs, Matrix(bias, 0, 0), hs, panels(weights, 0, hidden, width), count)
-        for n in range(first, end):
-            output, before = (n * (steps + states) + t) * hidden, (n * steps + t) * hidden
-            if t >= lengths[n]:
-                clear(history, output, hidden)
-                clear(previous, before, hidden)
-                continue
-            state, p, q = (n - first) * states * padded, before * gates, qs.at + (n - first) * width
-            note = (t * batch + n) * note_count * padded
-            # First the gates, then what depends on them. In one loop the second half would wait
-            # for the first, and the processor cannot look far enough ahead to fill that time.
-            for j in range(0, hidden, step):
-                left, h = hidden - j, load(scratch, state + j, step)
-                store(previous, before + j, left, h)
-                if gates == RNN:
-                    store(
-                        notes,
-                        note + j,
-                        step,
-                        load(projected, p + j, left) + load(scratch, q + j, left),
-                    )
-                elif gates == GRU:
-                    p_r, p_z, p_n = read(projected, p + j, hidden, left, THREE)
-                    q_r, q_z, q_n = read(scratch, q + j, hidden, left, THREE)
-                    r, z = sigmoid(p_r + q_r), sigmoid(p_z + q_z)
-                    write(notes, note + j, padded, step, (r, z, q_n, p_n + r * q_n))
-                else:
-                    p_i, p_f, p_g, p_o = read(projected, p + j, hidden, left, FOUR)
-                    q_i, q_f, q_g, q_o = read(scratch, q + j, hidden, left, FOUR)
-                    i, f, o = sigmoid(p_i + q_i), sigmoid(p_f + q_f), sigmoid(p_o + q_o)
-                    g, old_c = tanh(p_g + q_g), load(scratch, state + padded + j, step)
-                    c = f * old_c + i * g
-                    store(scratch, state + padded + j, step, c)
-                    write(notes, note + j, padded, step, (i, f, g, o, old_c, c))
-            for j in range(0, hidden, step):  # every cell ends with the tanh of its last note
-                last = note + (note_count - 1) * padded + j
-                h = tanh(load(notes, last, step))
-                store(notes, last, step, h)
-                if gates == GRU:
-                    z = load(notes, note + padded + j, step)
-                    h = (1 - z) * h + z * load(scratch, state + j, step)
-                elif gates == LSTM:
-                    h *= load(notes, note + 3 * padded + j, step)  # the output gate
-                store(scratch, state + j, step, h)
-                store(history, output + j, hidden - j, h)
-
-    for row in range(count * states):
-        final = (first + row // states) * (steps + states) + steps + row % states
-        copy(history, final * hidden, scratch, row * padded, hidden)
+    history, memory = np.empty((batch, len(rows), hidden), dtype), np.empty(plan.tape_size, dtype)
+    kept, spare = (inputs, w_ih, w_hh, ends, memory), np.empty(plan.forward_size, dtype)
+    arrays = history.ravel(), *kept, b, b_hn[0] if b_hn else nothing, start, spare
+    _forward(plan.work, plan.sizes, *arrays, scratch=plan.scratch)
+    return history, (x, weights, (plan, kept, history.shape, initial))
 
 
 def recurrent_backward(
-    cell: str, d_history: Array, tape: Any, w_hh: Array, lengths: Array | None, reverse: bool
-) -> tuple[Array, Array, Array | None, Array]:
-    plan, ends, previous, notes = tape
-    (batch, steps, hidden, padded, gates, states, _, tasks), dtype = plan.sizes, previous.dtype
-    upstream = flat("d_history", d_history, (batch, steps + states, hidden), dtype)
-    weights = flat("w_hh", w_hh, (hidden, gates * hidden), dtype).reshape(hidden, -1)
-    d_projected = empty((batch, steps, gates * hidden), dtype)
-    d_q = empty(d_projected.shape, dtype) if gates == GRU else d_projected  # equal in the others
-    d_initial = empty((batch, states, hidden), dtype)
-    results = d_projected.ravel(), d_q.ravel(), d_initial.ravel()
-    arrays = *results, upstream, previous, notes, packed_weights(weights.T)
-    settings, scratch = (*plan.backward_tables, ends, bool(reverse)), GROUP * states * padded
-    _backward(tasks, plan.work, plan.sizes, *arrays, *settings, scratch=(scratch, dtype))
-
-    d_q = d_q.reshape(batch * steps, gates * hidden)
-    d_w_hh = matmul(previous.reshape(batch * steps, hidden).T, d_q)  # all the steps at once
-    return d_projected, d_w_hh, column_sums(d_q)[-hidden:] if gates == GRU else None, d_initial
+    d_history: Array, tape: Any, of_x: bool, of_weights: bool
+) -> list[Array | None]:
+    x, _, (plan, kept, history_shape, initial) = tape
+    dtype = x.dtype
+    upstream = flat("d_history", d_history, history_shape, dtype)
+    dx = np.empty(x.shape, dtype) if of_x else None
+    d_initial = None if initial is None else np.empty(initial.shape, dtype)
+    d_weights = [np.empty(shape, dtype) if of_weights else None for shape in plan.shapes]
+    wanted = dx, d_initial, *d_weights, None  # the last stands for b_hn, where there is none
+    results = [NOTHING[dtype] if d is None else d.ravel() for d in wanted[:6]]
+    spare = np.empty(plan.backward_size, dtype)
+    _backward(plan.work, plan.sizes, upstream, *kept, tuple(results), spare, scratch=plan.scratch)
+    return [dx, *d_weights, d_initial]
 
 
-@kernel
-def _backward(
-    task: int,
-    worker: int,
-    sizes: Sizes,
-    d_projected: Array,
-    d_q: Array,
-    d_initial: Array,
-    upstream: Array,
-    previous: Array,
-    notes: Array,
-    weights: Array,
-    row_table: Array,
-    depth_table: Array,
+@lru_cache(maxsize=256)
+def _plan(
+    cell: str, shape: Shape, hidden: int, rows: range, reverse: bool, dtype: np.dtype, threads: int
+) -> Plan:
+    (batch, steps, features), gates, states = shape, GATES[cell], STATES[cell]
+    if rows.step != 1 or not 0 <= rows.start <= rows.stop <= steps + states:
+        raise ValueError(f"a history of {steps} steps and {states} states has no rows {rows}")
+    step, width, total = lane_count(dtype), gates * hidden, batch * steps
+    padded, loop_work = round_up(hidden, step), total * width * (hidden + GATE_COST)
+    pitch = round_up(width - hidden + padded, step)
+    tasks = round_up(ceil_div(batch, GROUP), threads if loop_work >= WORTH_SHARING else 1)
+    tasks = min(batch, tasks)
+    plane = round_up(ceil_div(batch, max(tasks, 1)) * padded, WIDE * step)
+    counts = batch, steps, features, hidden, gates, states, NOTES[cell], tasks
+    sizes = Sizes(*counts, padded, pitch, plane, rows.start, rows.stop, int(reverse))
+    products = (total, width, features), (features, total, width), (hidden, total, width)
+    sums = max(spare_size(*each) for each in (*products, (1, total, width)))
+    return Plan(
+        tuple(sizes),
+        recurrent_weights(cell, features, hidden),
+        loop_work + total * width * features,
+        np.full(batch, steps, np.int64),
+        (max(SCRATCH, scratch_size(sizes)), dtype),
+        CACHE_LINE + total * padded + tasks * steps * NOTES[cell] * plane,
+        CACHE_LINE + hidden * pitch + total * width + step + spare_size(total, features, width),
+        CACHE_LINE + width * padded + total * pitch * (1 + (gates == GRU)) + 1 + sums,
+    )
+
+
+@driver
+def _forward(
+    board: Array,
+    fields: Any,
+    history: Array,
+    x: Array,
+    w_ih: Array,
+    w_hh: Array,
     lengths: Array,
-    reverse: bool,
+    memory: Array,
+    b: Array,
+    b_hn: Array,
+    initial: Array,
+    spare: Array,
     scratches: Array,
 ) -> None:
-    batch, steps, hidden, padded, gates, states, note_count, tasks = sizes
-    d_states, step, width = scratches[worker], lanes(d_q), gates * hidden
-    first, end = share(task, tasks, batch)
-    count = end - first
-    clear(d_states, 0, count * states * padded)
-    for row in range(count * states):
-        final = (first + row // states) * (steps + states) + steps + row % states
-        copy(d_states, row * padded, upstream, final * hidden, hidden)
+    sizes = Sizes(*fields)
+    total, width = sizes.batch * sizes.steps, sizes.gates * sizes.hidden
+    previous, packed = memory[line_start(memory) :], spare[line_start(spare) :]
+    notes, projected = previous[total * sizes.padded :], packed[sizes.hidden * sizes.pitch :]
+    sums = projected[total * width + lanes(x) :]  # the last gate reads on a little
+    clear(projected, total * width, lanes(x))
 
-    for time in range(steps):
-        t = time if reverse else steps - 1 - time
-        for n in range(first, end):
-            before = (n * steps + t) * hidden
-            if t >= lengths[n]:
-                clear(d_projected, before * gates, width)
-                clear(d_q, before * gates, width)
-                continue
-            for j in range(0, hidden, step):
-                left, state, p = hidden - j, (n - first) * states * padded + j, before * gates + j
-                note = (t * batch + n) * note_count * padded + j
-                d_output = load(upstream, (n * (steps + states) + t) * hidden + j, left)
-                d_h = load(d_states, state, step) + d_output
-                direct = splat(d_q, 0)  # what reaches the old h other than through q
-                if gates == RNN:
-                    h = load(notes, note, step)
-                    store(d_projected, p, left, d_h * (1 - h * h))
-                elif gates == GRU:
-                    r, z, q_new, new = read(notes, note, padded, step, FOUR)
-                    d_new = d_h * (1 - z) * (1 - new * new)
-                    d_r = d_new * q_new * r * (1 - r)
-                    d_z = d_h * (load(previous, before + j, left) - new) * z * (1 - z)
-                    write(d_projected, p, hidden, left, (d_r, d_z, d_new))
-                    write(d_q, p, hidden, left, (d_r, d_z, d_new * r))
-                    direct = d_h * z
-                else:
-                    i, f, g, o, old_c, squashed = read(notes, note, padded, step, SIX)
-                    d_c = load(d_states, state + padded, step) + d_h * o * (1 - squashed * squashed)
-                    d_i, d_f = d_c * g * i * (1 - i), d_c * old_c * f * (1 - f)
-                    d_g, d_o = d_c * i * (1 - g * g), d_h * squashed * o * (1 - o)
-                    write(d_projected, p, hidden, left, (d_i, d_f, d_g, d_o))
-                    store(d_states, state + padded, step, d_c * f)
-                store(d_states, state, step, direct)
-        d_hs = Matrix(d_states, 0, states * padded)
-        d_qs = Indirect(d_q, (first * steps + t) * width, row_table, 0, depth_table)
-        multiply(d_hs, d_hs, d_qs, panels(weights, 0, width, padded), count)
+    inputs, weights = Strided(x, 0, sizes.features, 1), Strided(w_ih, 0, width, 1)
+    product((board, sums, scratches), projected, b, inputs, weights, (total, sizes.features, width))
+    pack_shared(board, packed, Strided(w_hh, 0, width, 1), sizes.hidden, width)
+    arrays = history, previous, notes, projected, packed, b_hn, initial, lengths
+    spread(board, steps_forward, sizes.tasks, sizes, arrays, scratches)
 
-    for row in range(count * states):
-        copy(d_initial, (first * states + row) * hidden, d_states, row * padded, hidden)
+
+@driver
+def _backward(
+    board: Array,
+    fields: Any,
+    upstream: Array,
+    x: Array,
+    w_ih: Array,
+    w_hh: Array,
+    lengths: Array,
+    memory: Array,
+    results: Any,
+    spare: Array,
+    scratches: Array,
+) -> None:
+    """An empty result is one that nobody wants."""
+    sizes, (dx, d_initial, d_w_ih, d_w_hh, d_b, d_b_hn) = Sizes(*fields), results
+    features, hidden, pitch = sizes.features, sizes.hidden, sizes.pitch
+    total, width = sizes.batch * sizes.steps, sizes.gates * hidden
+    previous, packed = memory[line_start(memory) :], spare[line_start(spare) :]
+    notes, d_p = previous[total * sizes.padded :], packed[width * sizes.padded :]
+    d_q = d_p[total * pitch :] if sizes.gates == GRU else d_p  # the others add p and q
+    one, sums = d_q[total * pitch :], d_q[total * pitch + 1 :]
+    put(one, 0, 1)
+
+    pack_shared(board, packed, Strided(w_hh, 0, 1, width), width, hidden)
+    arrays = d_p, d_q, d_initial, upstream, previous, notes, packed, lengths
+    spread(board, steps_backward, sizes.tasks, sizes, arrays, scratches)
+
+    tools, no_bias = (board, sums, scratches), x[:0]
+    d_ps, d_qs, ones = Strided(d_p, 0, pitch, 1), Strided(d_q, 0, pitch, 1), Strided(one, 0, 0, 0)
+    if len(dx):
+        weights = transposed(Strided(w_ih, 0, width, 1))
+        product(tools, dx, no_bias, d_ps, weights, (total, width, features))
+    if len(d_b):
+        inputs, hs = Strided(x, 0, features, 1), Strided(previous, 0, sizes.padded, 1)
+        product(tools, d_b, no_bias, ones, d_ps, (1, total, width))
+        product(tools, d_w_hh, no_bias, transposed(hs), d_qs, (hidden, total, width))
+        product(tools, d_w_ih, no_bias, transposed(inputs), d_ps, (features, total, width))
+    if len(d_b_hn):
+        product(
+            tools, d_b_hn, no_bias, ones, Strided(d_q, 2 * hidden, pitch, 1), (1, total, hidden)
+        )

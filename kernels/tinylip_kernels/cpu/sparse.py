@@ -57,7 +57,7 @@ def weight_grad(
     settings = filters, members, block, plan.slabs, plan.rows, chunks, (0,) * width, slab_size
     scratch = slab_size + 3 * filters * (block + 1) + 2, dtype
     _weight_grad(
-        parts, 2 * dy.size * len(chunks) * width, parts, *arrays, *settings, scratch=scratch
+        2 * dy.size * len(chunks) * width, parts, parts, *arrays, *settings, scratch=scratch
     )
     vectors = dw.sum(axis=0).transpose(0, 2, 1).reshape(-1, filters)
     padded = round_up(plan.run_length, width)
@@ -148,7 +148,7 @@ def input_grad(
     settings = filters, members, block, span, plan.slabs, plan.rows, chunks, (0,) * width, slab_size
     scratch = slab_size + 16 + 2 * block * (members + 1) * (filters + 1), dtype
     _input_grad(
-        tasks, 2 * dy.size * len(chunks) * width, tasks, *arrays, *settings, scratch=scratch
+        2 * dy.size * len(chunks) * width, tasks, tasks, *arrays, *settings, scratch=scratch
     )
     return dx
 

@@ -56,7 +56,7 @@ def input_grad(dy: Array, w: Array, bias: Array, window: Window, batch: int) -> 
     tasks = task_count(plan.slabs.pieces, work)
     arguments = dx.ravel(), dy, packed_weights(by_phase.T), bias, *plan.tables, starts, places
     scratch = slab_size + BAND * round_up(channels, 16), dy.dtype
-    _input_grad(tasks, work, tasks, *arguments, slab_size, scratch=scratch)
+    _input_grad(work, tasks, tasks, *arguments, slab_size, scratch=scratch)
     return dx
 
 

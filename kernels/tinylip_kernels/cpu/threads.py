@@ -5,6 +5,8 @@ board and starts on it at once. Helper threads take tasks from the other end whe
 So a job never waits for a thread that is asleep, busy with another program, or lost in a fork.
 Numba's own thread pools wait for every thread, and each fails under either fork or threads.
 
+A *driver* is a compiled function that spreads several jobs in turn, with no Python between them.
+
 A task's result never depends on which thread ran it, nor on how many threads there are.
 """
 
@@ -20,11 +22,12 @@ from tinylip_kernels import Array
 from tinylip_kernels.backends import get_num_threads
 
 from .atomics import atomic_add, atomic_read, atomic_write, call_task, package, pause
-from .jit import cpu_features, entry_point, inline, routine
+from .jit import cpu_features, either_side, entry_point, inline, routine
 from .memory import scratch_rows
 
 # The board's cells. A thread owns a task once it has lowered UNCLAIMED from above zero.
-UNCLAIMED, UNFINISHED, LAST, FUNCTION, ARGUMENTS, FAILURES = range(6)
+UNCLAIMED, UNFINISHED, LAST, FUNCTION, ARGUMENTS, FAILURES, THREADS = range(7)
+ALONE = np.ones(7, np.int64)  # the board of a thread without helpers. Nothing is posted on it.
 
 WORTH_SHARING = 400_000  # multiply-adds, or some 10 µs: a smaller job is done sooner alone
 PATIENCE = 50_000 if "sse2" in cpu_features() else 2_000_000  # polls before sleep: about 1 ms
@@ -45,6 +48,11 @@ def _perform(board: Array, task: int, worker: int) -> None:
 @routine
 def _lead(board: Array, tasks: int, function: int, arguments: int) -> Any:
     """Post a job, work on it from the front, and wait for the tasks that helpers have taken."""
+    if tasks == 1 or board[THREADS] == 1:
+        failures = 0
+        for task in range(tasks):
+            failures += call_task(function, arguments, task, 0)
+        return failures
     board[UNFINISHED], board[LAST], board[FAILURES] = tasks, tasks - 1, 0
     board[FUNCTION], board[ARGUMENTS] = function, arguments
     atomic_write(board, UNCLAIMED, tasks)
@@ -75,13 +83,14 @@ class Team:
 
     def __init__(self) -> None:
         self.busy = threading.Lock()
-        self.board = np.zeros(6, np.int64)
+        self.board = np.zeros(7, np.int64)
         self.helpers: list[threading.Thread] = []
         self.sleepers: list[threading.Semaphore] = []
 
     def wake(self, helpers: int) -> None:
         if helpers != len(self.helpers):
             self.dismiss()
+            self.board[THREADS] = helpers + 1
             _assist(self.board, 0, 0)  # compile here, not in each helper
             for worker in range(1, helpers + 1):
                 thread = threading.Thread(target=self._serve, args=(worker,), daemon=True)
@@ -112,42 +121,56 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_team.__init__)  # type: ignore[misc]
 
 
-def kernel(body: Callable[..., None]) -> Callable[..., None]:
-    """Compile `body(task, worker, *arguments)` into `run(tasks, work, *arguments)`.
+@inline
+def spread(board: Array, body: Any, tasks: int, *arguments: Any) -> None:
+    """In a driver: run the routine `body(task, worker, *arguments)` for every task."""
+    function, address = package(body, arguments)
+    if _lead(board, tasks, function, address):
+        raise IndexError("a task went out of bounds")
 
-    `work` is the job's rough cost in multiply-adds. With `scratch=(size, dtype)`, the body gets
-    one more argument, in which row `worker` is its own to scribble on.
+
+def driver(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile `function(board, *arguments)` into `run(work, *arguments)`.
+
+    `work` is the rough cost in multiply-adds. With `scratch=(size, dtype)`, the function gets one
+    more argument, in which row `worker` is that worker's own to scribble on.
     """
-    compiled = routine(body)
+    start = entry_point(function)
 
-    def start(board: Array, tasks: int, *arguments: Any) -> Any:
-        function, address = package(compiled, arguments)
-        return _lead(board, tasks, function, address)
-
-    start.__module__, start.__qualname__ = body.__module__, f"start{body.__name__}"
-    start = entry_point(start)
-
-    def run(tasks: int, work: int, *arguments: Any, scratch: Any = None) -> None:
-        threads = get_num_threads() if tasks > 1 and work >= WORTH_SHARING else 1
-        shared = threads > 1 and _team.busy.acquire(blocking=False)
+    def run(work: int, *arguments: Any, scratch: Any = None) -> Any:
+        threads = get_num_threads() if work >= WORTH_SHARING else 1
+        if scratch is not None:
+            arguments += (scratch_rows(threads, *scratch),)
+        if threads == 1 or not _team.busy.acquire(False):
+            return start(ALONE, *arguments)
         try:
-            if scratch is not None:
-                arguments += (scratch_rows(threads if shared else 1, *scratch),)
-            if shared:
+            if _team.sleepers or len(_team.helpers) != threads - 1:
                 _team.wake(threads - 1)
-            failed = start(_team.board if shared else np.empty(6, np.int64), tasks, *arguments)
+            return start(_team.board, *arguments)
         finally:
-            if shared:
-                _team.busy.release()
-        if failed:
-            raise IndexError(f"the kernel {body.__name__} went out of bounds")
+            _team.busy.release()
 
     return run
 
 
+def kernel(body: Callable[..., None]) -> Callable[..., None]:
+    """Compile `body(task, worker, *arguments)` into the driver `run(work, tasks, *arguments)`."""
+    compiled = routine(body)
+
+    def start(board: Array, tasks: int, *arguments: Any) -> None:
+        spread(board, compiled, tasks, *arguments)
+
+    start.__module__, start.__qualname__ = body.__module__, f"start{body.__name__}"
+    return driver(start)
+
+
 def task_count(items: int, work: int) -> int:
+    return tasks_for(get_num_threads(), items, work)
+
+
+@either_side
+def tasks_for(threads: int, items: int, work: int) -> int:
     """How many tasks to cut independent items into: a few per thread, to even out their speeds."""
-    threads = get_num_threads()
     if threads == 1 or work < WORTH_SHARING:
         return min(items, 1)
     return min(items, threads * min(8, max(1, work // (8 * WORTH_SHARING))))

@@ -4,6 +4,7 @@ A tile's shape comes from the lengths of tuples, which are part of their type. S
 this file run while the kernel is compiled, and leave only straight code behind.
 """
 
+from functools import partial
 from typing import Any
 
 from numba import types
@@ -104,23 +105,56 @@ def load_tile(emit: Emitter, array: Any, at: Any, rows: Any, columns: Any, width
 def store_tile(
     emit: Emitter, array: Any, at: Any, rows: Any, columns: Any, width: Any, tile: Any
 ) -> Any:
-    def version(masked: bool) -> None:
-        places = _places(emit, at, rows, columns, width if masked else None)
-        for (place, count), vector in zip(places, tile, strict=True):
+    """A masked store can cost ten plain ones, so only a column that crosses `width` has them."""
+
+    def store_column(column: int, masked: bool) -> None:
+        places = _places(emit, at, rows, columns[column : column + 1], width if masked else None)
+        for (place, count), vector in zip(places, tile[column :: len(columns)], strict=True):
             emit.store(array, place, vector, count)
+
+    def version(ragged: bool) -> None:
+        for column in range(len(columns)):
+            if ragged and column < len(columns) - 1:
+                fits = _fits(emit, columns[: column + 1], tile[0].type.count, width)
+                emit.whole_or_part(fits, partial(store_column, column))
+            else:
+                store_column(column, ragged)
 
     return emit.whole_or_part(_fits(emit, columns, tile[0].type.count, width), version)
 
 
+@primitive(nothing)
+def transpose_square(
+    emit: Emitter, target: Any, target_at: Any, source: Any, source_at: Any, pitch: Any
+) -> None:
+    """Read as many vectors as one has lanes, `pitch` apart, and write their transpose in one run.
+
+    To transpose is to exchange each bit of the row number with that bit of the lane number.
+    """
+    builder, lanes = emit.builder, vector_of(source[0]).lanes
+    rows = [
+        emit.load(source, (source_at, builder.mul(pitch, INDEX(r))), lanes) for r in range(lanes)
+    ]
+    for bit in (1 << n for n in range(lanes.bit_length() - 1)):
+        picks = [lanes + lane - bit if lane & bit else lane for lane in range(lanes)]
+        for r in (r for r in range(lanes) if not r & bit):
+            rows[r], rows[r + bit] = [
+                emit.shuffle(rows[r], rows[r + bit], [pick + shift for pick in picks])
+                for shift in (0, bit)
+            ]
+    for r, row in enumerate(rows):
+        emit.store(target, (target_at, INDEX(r * lanes)), row)
+
+
 @inline
-def read(array: Array, at: int, pitch: int, count: int, blocks: Any) -> Any:
+def read(array: Array, at: int, pitch: int, blocks: Any) -> Any:
     """One vector from each of several blocks that lie `pitch` apart."""
-    return load_tile(array, at, spaced(blocks, 0, len(blocks), pitch), (0,), count)
+    return load_each(array, at, spaced(blocks, 0, len(blocks), pitch))
 
 
 @inline
-def write(array: Array, at: int, pitch: int, count: int, vectors: Any) -> None:
-    store_tile(array, at, spaced(vectors, 0, len(vectors), pitch), (0,), count, vectors)
+def write(array: Array, at: int, pitch: int, vectors: Any) -> None:
+    store_each(array, at, spaced(vectors, 0, len(vectors), pitch), vectors)
 
 
 def _places(emit: Emitter, at: Any, rows: Any, columns: Any, width: Any) -> list[tuple[Any, Any]]:

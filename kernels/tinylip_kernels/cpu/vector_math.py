@@ -5,11 +5,18 @@ from math import factorial, log
 import numpy as np
 
 from .jit import inline
-from .vectors import Vector, is_single, nearest_integer, power_of_two, select
+from .vectors import Vector, is_single, magnitude, nearest_integer, power_of_two, select
 
 TAYLOR = np.array([1 / factorial(k) for k in range(14)])
 LOG2_HIGH, LOG2_LOW = 0.693359375, -2.1219444005469057e-4  # n·high is exact; high + low = log 2
 LOG2_E = 1 / log(2)
+TINY_SINGLE, TINY_DOUBLE = float(np.finfo(np.float32).tiny), float(np.finfo(np.float64).tiny)
+
+
+@inline
+def flushed(x: Vector) -> Vector:
+    """Zero in place of a subnormal number, which is slow to use. For values that fade away."""
+    return select(magnitude(x) < (TINY_SINGLE if is_single(x) else TINY_DOUBLE), 0, x)
 
 
 @inline

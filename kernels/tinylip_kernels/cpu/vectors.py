@@ -18,6 +18,7 @@ from numba.extending import lower_builtin
 from .llvm import INDEX, Emitter, VectorType, nothing, primitive, register, vector_of
 
 Vector: TypeAlias = Any  # in annotations; compiled code sees a VectorType
+WIDE = 4
 
 # ---- Memory
 
@@ -54,6 +55,12 @@ def load_bytes(emit: Emitter, array: Any, at: Any, count: Any, like: Any) -> Any
 def load(emit: Emitter, array: Any, at: Any, count: Any) -> Any:
     """The vector at array[at]. If `count` is less than a vector, the other lanes are zero."""
     return emit.load_up_to(array, at, vector_of(array[0]).lanes, count)
+
+
+@primitive(lambda array, at, count: VectorType(array.dtype, WIDE * vector_of(array).lanes))
+def load_wide(emit: Emitter, array: Any, at: Any, count: Any) -> Any:
+    """As `load`, but WIDE registers make one vector. Each operation on it is one on each of them."""
+    return emit.load_up_to(array, at, emit.signature.return_type.lanes, count)
 
 
 @primitive(nothing)

@@ -19,7 +19,7 @@ from tinylip_kernels import Array
 from tinylip_kernels.geometry import Window
 
 from .dense import matmul
-from .gemm import Indirect, Matrix, multiply, offsets, pack, panels
+from .gemm import Indirect, Matrix, Strided, multiply, offsets, pack, panels
 from .jit import inline
 from .memory import aligned, ceil_div, empty, lane_count, round_up
 from .pool import pool_members
@@ -93,7 +93,7 @@ def convolve(
     channels, step = plan.slabs.channels, lane_count(dtype)
     taps, width = len(w) // channels, round_up(filters, step)
     packed = empty((taps, channels * width), dtype)
-    _pack_taps(taps, 16 * w.size, packed.ravel(), w.ravel(), channels, filters, width)
+    _pack_taps(16 * w.size, taps, packed.ravel(), w.ravel(), channels, filters, width)
     weights = aligned((tiling.planes * PLANE * channels * width,), dtype)
     weights[:] = matmul(_weight_rule(taps, dtype), packed).ravel()
     starts = np.zeros(2 * width, dtype)  # zeros, and then the bias
@@ -111,7 +111,7 @@ def convolve(
     tables = offsets(tiling.band, v_pitch), offsets(channels, 1)
     scratch = y_at + tiling.band * 8 * width, dtype
     regions = v_at, v_pitch, m_at, m_pitch, y_at
-    _convolve(tasks, work, tasks, *arrays, *tables, regions, scratch=scratch)
+    _convolve(work, tasks, tasks, *arrays, *tables, regions, scratch=scratch)
 
 
 @cache
@@ -124,8 +124,8 @@ def _weight_rule(taps: int, dtype: np.dtype) -> Array:
 def _pack_taps(
     tap: int, _: int, packed: Array, w: Array, channels: int, filters: int, width: int
 ) -> None:
-    source = Matrix(w, tap * channels * filters, filters)
-    pack(packed, tap * channels * width, source, 1, channels, filters)
+    source = Strided(w, tap * channels * filters, filters, 1)
+    pack(packed, tap * channels * width, source, channels, filters)
 
 
 @kernel

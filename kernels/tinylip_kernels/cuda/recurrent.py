@@ -1,5 +1,6 @@
-"""The time loop of an RNN, LSTM or GRU: one launch where W_hh fits in registers."""
+"""RNN, LSTM and GRU layers. The time loop is one launch where W_hh fits in registers."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,12 +19,53 @@ WIDTHS = {4: (16, 32, 64, 96), 8: (16, 32)}
 _MEMO_SIZE = {"rnn": 1, "gru": 5, "lstm": 6}  # the fields of Memo in cells.cuh
 
 
-class Tape(NamedTuple):
+class Notes(NamedTuple):
     h_before: Array  # (N, T, H): the h that each step started from
     memos: Array  # (N, T, H, memo size)
 
 
 def recurrent_forward(
+    cell: str,
+    x: Array,
+    weights: Sequence[Array],
+    initial: Array | None,
+    lengths: Array | None,
+    reverse: bool,
+    rows: range,
+) -> tuple[Array, Any]:
+    (batch, steps, features), (w_ih, w_hh, b, *b_hn) = x.shape, weights
+    inputs = x.reshape(batch * steps, features)
+    projected = matmul(inputs, w_ih, b).reshape(batch, steps, w_ih.shape[1])
+    start = zeros((batch, STATES[cell], len(w_hh)), x.dtype) if initial is None else initial
+    history, notes = _steps_forward(
+        cell, projected, w_hh, b_hn[0] if b_hn else None, start, lengths, reverse
+    )
+    kept = slice(rows.start, rows.stop)
+    return history[:, kept], (x, weights, (cell, inputs, initial, lengths, reverse, kept, notes))
+
+
+def recurrent_backward(
+    d_rows: Array, tape: Any, of_x: bool, of_weights: bool
+) -> list[Array | None]:
+    _, (w_ih, w_hh, *_), (cell, inputs, initial, lengths, reverse, kept, notes) = tape
+    batch, steps, hidden = notes.h_before.shape
+    d_history = zeros((batch, steps + STATES[cell], hidden), inputs.dtype)
+    expect("the gradient", d_rows, d_history[:, kept].shape, inputs.dtype)
+    d_history[:, kept] = d_rows
+    *d_gates, d_initial = _steps_backward(cell, d_history, notes, w_hh, lengths, reverse)
+
+    # These gradients have no part in the recurrence, so each is one product over all the steps.
+    d_p, d_q = (d.reshape(batch * steps, w_hh.shape[1]) for d in d_gates)
+    dx = matmul(d_p, w_ih.T).reshape(batch, steps, len(w_ih)) if of_x else None
+    d_weights: list[Array | None] = [None] * (3 + (cell == "gru"))
+    if of_weights:
+        hs = notes.h_before.reshape(batch * steps, hidden)
+        d_weights = [matmul(inputs.T, d_p), matmul(hs.T, d_q), column_sums(d_p)]
+        d_weights += [column_sums(d_q)[-hidden:]] if cell == "gru" else []
+    return [dx, *d_weights, None if initial is None else d_initial]
+
+
+def _steps_forward(
     cell: str,
     projected: Array,
     w_hh: Array,
@@ -31,7 +73,7 @@ def recurrent_forward(
     initial: Array,
     lengths: Array | None,
     reverse: bool,
-) -> tuple[Array, Any]:
+) -> tuple[Array, Notes]:
     (batch, steps, _), hidden, dtype = projected.shape, len(w_hh), projected.dtype
     _check(cell, w_hh, lengths, batch, dtype)
     expect("the projected input", projected, (batch, steps, GATES[cell] * hidden), dtype)
@@ -42,31 +84,29 @@ def recurrent_forward(
     allocate = empty if lengths is None else zeros  # no kernel writes past a sample's length
     history = allocate((batch, steps + STATES[cell], hidden), dtype)
     h_before = allocate((batch, steps, hidden), dtype)
-    tape = Tape(h_before, empty((*h_before.shape, _MEMO_SIZE[cell]), dtype))
+    notes = Notes(h_before, empty((*h_before.shape, _MEMO_SIZE[cell]), dtype))
 
     if width := _width(w_hh):
-        arrays = (projected, w_hh, b_hn, initial, lengths, history, *tape)
+        arrays = (projected, w_hh, b_hn, initial, lengths, history, *notes)
         launch = _kernel("forward_sequence", cell, w_hh)
         launch((batch,), (width, GATES[cell]), *arrays, reverse, steps, hidden)
-        return history, tape
+        return history, notes
 
     projected, state = contiguous(projected), initial.transpose(1, 0, 2).copy()
     launch = _kernel("forward_step", cell, w_hh)
     for t in _times(steps, reverse):
-        arrays = (projected, matmul(state[0], w_hh), b_hn, state, lengths, history, *tape)
+        arrays = (projected, matmul(state[0], w_hh), b_hn, state, lengths, history, *notes)
         launch.for_each(batch * hidden, *arrays, t, steps, hidden)
     history[:, steps:] = state.transpose(1, 0, 2)
-    return history, tape
+    return history, notes
 
 
-def recurrent_backward(
-    cell: str, d_history: Array, tape: Any, w_hh: Array, lengths: Array | None, reverse: bool
-) -> tuple[Array, Array, Array | None, Array]:
-    (batch, steps, hidden), dtype = tape.h_before.shape, tape.h_before.dtype
+def _steps_backward(
+    cell: str, d_history: Array, notes: Notes, w_hh: Array, lengths: Array | None, reverse: bool
+) -> tuple[Array, Array, Array]:
+    """The gradients of p, of q and of the initial state."""
+    (batch, steps, hidden), dtype = notes.h_before.shape, notes.h_before.dtype
     columns = GATES[cell] * hidden
-    _check(cell, w_hh, lengths, batch, dtype)
-    expect("the memos", tape.memos, (batch, steps, len(w_hh), _MEMO_SIZE[cell]), dtype)
-    expect("the gradient", d_history, (batch, steps + STATES[cell], hidden), dtype)
 
     allocate = empty if lengths is None else zeros
     d_projected = allocate((batch, steps, columns), dtype)
@@ -74,7 +114,7 @@ def recurrent_backward(
 
     if width := _width(w_hh):
         d_initial = empty((batch, STATES[cell], hidden), dtype)
-        arrays = (d_history, tape.memos, w_hh, lengths, d_projected, own_d_q, d_initial)
+        arrays = (d_history, notes.memos, w_hh, lengths, d_projected, own_d_q, d_initial)
         launch = _kernel("backward_sequence", cell, w_hh)
         launch((batch,), (width, GATES[cell]), *arrays, reverse, steps, hidden)
     else:
@@ -82,18 +122,13 @@ def recurrent_backward(
         dq_now, through_q = empty((batch, columns), dtype), None
         launch = _kernel("backward_step", cell, w_hh)
         for t in _times(steps, not reverse):
-            given = (d_history, tape.memos, through_q, d_state, lengths)
+            given = (d_history, notes.memos, through_q, d_state, lengths)
             launch.for_each(batch * hidden, *given, d_projected, own_d_q, dq_now, t, steps, hidden)
             through_q = matmul(dq_now, w_hh.T)
         if through_q is not None:
             d_state[0] += through_q
         d_initial = d_state.transpose(1, 0, 2)
-
-    # The weights' gradient has no part in the recurrence, so it is one product over all steps.
-    d_q = (d_projected if own_d_q is None else own_d_q).reshape(batch * steps, columns)
-    d_w_hh = matmul(tape.h_before.reshape(batch * steps, hidden).T, d_q)
-    d_b_hn = column_sums(d_q)[-hidden:] if cell == "gru" else None
-    return d_projected, d_w_hh, d_b_hn, d_initial
+    return d_projected, d_projected if own_d_q is None else own_d_q, d_initial
 
 
 def _width(w_hh: Array) -> int | None:

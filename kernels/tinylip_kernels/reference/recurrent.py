@@ -1,25 +1,26 @@
-"""The time loop of an RNN, LSTM or GRU, and backpropagation through it.
+"""An RNN, LSTM or GRU layer, and backpropagation through time.
 
-`projected` (N, T, G·H) is x·W_ih + b for every step, where G is `GATES[cell]`. `initial`
-(N, S, H) holds the S = `STATES[cell]` starting vectors. The result, `history` (N, T + S, H), is
-the T outputs followed by the S final vectors. Past its length (int64, 0 to T; None for T) a
-sample keeps its state and outputs zero, whatever `projected` holds there.
+x is (N, T, F). The weights are w_ih (F, G·H), w_hh (H, G·H), b (G·H,) and, in a GRU, b_hn (H,),
+where G is `GATES[cell]`. `initial` (N, S, H) holds the S = `STATES[cell]` starting vectors, or is
+None for zeros. The *history* (N, T + S, H) is the T outputs followed by the S final vectors. Past
+its length (int64, 0 to T; None for T) a sample keeps its state and outputs zero.
 
-With p = projected[:, t] and q = h·W_hh, each cut into its G blocks:
+With p = x[:, t]·W_ih + b and q = h·W_hh, each cut into its G blocks:
 
     rnn    h' = tanh(p + q)
     lstm   i, f, g, o = σ, σ, tanh, σ of (p + q);   c' = f·c + i·g;   h' = o·tanh(c')
     gru    r, z = σ(p + q);   n = tanh(pₙ + r·(qₙ + b_hn));   h' = (1 − z)·n + z·h
 
-The tape is whatever a back end's forward pass leaves for its own backward pass.
+The tape is x, the weights, and whatever else a back end leaves for its own backward pass.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tinylip_kernels import Array
+from tinylip_kernels.geometry import STATES
 
 # From the gradient of the new state: those of p and q, and of the old state other than through q.
 StepBack = Callable[[Array], tuple[Array, Array, Array]]
@@ -27,44 +28,50 @@ StepBack = Callable[[Array], tuple[Array, Array, Array]]
 
 def recurrent_forward(
     cell: str,
-    projected: Array,
-    w_hh: Array,
-    b_hn: Array | None,
-    initial: Array,
+    x: Array,
+    weights: Sequence[Array],
+    initial: Array | None,
     lengths: Array | None,
     reverse: bool,
+    rows: range,
 ) -> tuple[Array, Any]:
-    """The history and the tape. Only a GRU may have `b_hn`, of shape (H,)."""
-    batch, steps, _ = projected.shape
-    hidden = len(w_hh)
-    outputs, state, tape = np.zeros((batch, steps, hidden), projected.dtype), initial.copy(), []
+    """Those `rows` of each sample's history, and the tape."""
+    (batch, steps, _), (w_ih, w_hh, b, *b_hn), hidden = x.shape, weights, len(weights[1])
+    projected, outputs, taken = x @ w_ih + b, np.zeros((batch, steps, hidden), x.dtype), []
+    state = np.zeros((batch, STATES[cell], hidden), x.dtype) if initial is None else initial.copy()
     for t in reversed(range(steps)) if reverse else range(steps):
         live = np.arange(batch) if lengths is None else np.flatnonzero(t < lengths)
         old = state[live]
         q = old[:, 0] @ w_hh
-        if b_hn is not None:
-            q[:, -hidden:] += b_hn
+        if b_hn:
+            q[:, -hidden:] += b_hn[0]
         state[live], step_back = _CELLS[cell](projected[live, t], q, old)
         outputs[live, t] = state[live, 0]
-        tape.append((t, live, old[:, 0], step_back))
-    return np.concatenate([outputs, state], axis=1), tape
+        taken.append((t, live, old[:, 0], step_back))
+    history = np.concatenate([outputs, state], axis=1)
+    return history[:, rows], (x, weights, (initial, rows, history.shape, taken))
 
 
 def recurrent_backward(
-    cell: str, d_history: Array, tape: Any, w_hh: Array, lengths: Array | None, reverse: bool
-) -> tuple[Array, Array, Array | None, Array]:
-    """The gradients of `projected`, `w_hh`, `b_hn` (None except in a GRU) and `initial`."""
-    steps, hidden = len(tape), len(w_hh)
-    d_projected = np.zeros((len(d_history), steps, w_hh.shape[1]), w_hh.dtype)
-    d_w_hh, d_b_hn = np.zeros_like(w_hh), np.zeros(hidden, w_hh.dtype)
-    d_state = d_history[:, steps:].copy()
-    for t, live, h, step_back in reversed(tape):
+    d_rows: Array, tape: Any, of_x: bool, of_weights: bool
+) -> list[Array | None]:
+    """The gradients of x, each weight and `initial`. None stands for one that is not wanted."""
+    x, (w_ih, w_hh, *biases), (initial, rows, shape, taken) = tape
+    d_history, (batch, steps, _), (hidden, width) = np.zeros(shape, x.dtype), x.shape, w_hh.shape
+    d_history[:, rows] = d_rows
+    d_state, d_p = d_history[:, steps:], np.zeros((batch, steps, width), x.dtype)
+    d_w_hh, d_b_hn = np.zeros_like(w_hh), np.zeros(hidden, x.dtype)
+    for t, live, h, step_back in reversed(taken):
         d_state[live, 0] += d_history[live, t]
-        d_projected[live, t], d_q, d_state[live] = step_back(d_state[live])
+        d_p[live, t], d_q, d_state[live] = step_back(d_state[live])
         d_state[live, 0] += d_q @ w_hh.T
         d_w_hh += h.T @ d_q
         d_b_hn += d_q[:, -hidden:].sum(axis=0)
-    return d_projected, d_w_hh, d_b_hn if cell == "gru" else None, d_state
+    d_w_ih, d_b = np.tensordot(x, d_p, axes=([0, 1], [0, 1])), d_p.sum(axis=(0, 1))
+    d_weights = [
+        d if of_weights else None for d in (d_w_ih, d_w_hh, d_b, d_b_hn)[: 2 + len(biases)]
+    ]
+    return [d_p @ w_ih.T if of_x else None, *d_weights, None if initial is None else d_state]
 
 
 def _rnn(p: Array, q: Array, state: Array) -> tuple[Array, StepBack]:

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tinylip.tensor import Tensor
 from tinylip.training.export.graph import Graph, Value, cannot_export
 from tinylip_kernels import Array
-from tinylip_kernels.geometry import GATES, Window, pool_counts
+from tinylip_kernels.geometry import GATES, STATES, Window, pool_counts
 
 Rule = Callable[..., str]
 
@@ -132,34 +131,35 @@ def _pool(graph: Graph, y: Value, x: Value) -> str:
 
 
 def sources(y: Value) -> list[Value]:
-    """The inputs of a rule. ONNX's recurrent ops include the steps before the time loop."""
-    if y.op not in GATES:
-        return y.inputs
-    projected, w_hh, initial, *b_hn = y.inputs
-    x, w_ih, *bias = projected.inputs
-    if y.setting("lengths") is not None:
-        x = x.inputs[0]  # from before its padding was zeroed
-    zeros = Value(*[Tensor(np.zeros_like(w_hh.small.data[0]))] * 2)
-    return [x, initial, w_ih, w_hh, bias[0] if bias else zeros, *b_hn]
+    """The inputs of a rule. ONNX's recurrent ops take x from before its padding was zeroed."""
+    if y.op in GATES and y.setting("lengths") is not None:
+        return [y.inputs[0].inputs[0], *y.inputs[1:]]
+    return y.inputs
 
 
-def _recurrent(graph: Graph, y: Value, x: Value, initial: Value, *weights: Value) -> str:
+def _recurrent(graph: Graph, y: Value, x: Value, *rest: Value) -> str:
     cell = str(y.op)
-    w_ih, w_hh, bias, *b_hn = map(graph.fixed, weights)
-    hidden, states = len(w_hh), initial.small.shape[1]
+    count, states = len(y.setting("weights")), STATES[cell]
+    (w_ih, w_hh, bias, *b_hn), initial = map(graph.fixed, rest[:count]), rest[count:]
+    hidden = len(w_hh)
     order = np.arange(len(bias)).reshape(-1, hidden)[GATE_ORDER[cell]].ravel()
     second_bias = np.zeros_like(bias)
     second_bias[-hidden:] = b_hn[0] if b_hn else 0
     arrays = w_ih.T[order], w_hh.T[order], np.concatenate([bias[order], second_bias])
 
-    steps = graph.add("Transpose", x, perm=(1, 0, 2))
-    start = graph.add("Transpose", initial, perm=(1, 0, 2))
-    starts = graph.add_with_outputs(states, "Split", start, axis=0, num_outputs=states)
+    steps, starts = graph.add("Transpose", x, perm=(1, 0, 2)), []
+    if initial:
+        start = graph.add("Transpose", *initial, perm=(1, 0, 2))
+        starts = graph.add_with_outputs(states, "Split", start, axis=0, num_outputs=states)
     how = {"hidden_size": hidden, "direction": "reverse" if y.setting("reverse") else "forward"}
     how |= {"linear_before_reset": 1} if cell == "gru" else {}
     inputs = [steps, *(graph.name(array[None]) for array in arrays), _lengths(graph, y), *starts]
     outputs, *finals = graph.add_with_outputs(1 + states, cell.upper(), *inputs, **how)
-    history = graph.add("Concat", graph.add("Squeeze", outputs, _integers(1)), *finals, axis=0)
+    if y.setting("part") == "last h":
+        return graph.add("Squeeze", finals[0], _integers(0))
+    history = graph.add("Squeeze", outputs, _integers(1))
+    if y.setting("part") == "history":
+        history = graph.add("Concat", history, *finals, axis=0)
     return graph.add("Transpose", history, perm=(1, 0, 2))
 
 
