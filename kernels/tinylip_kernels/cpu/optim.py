@@ -1,6 +1,5 @@
 """Optimizer updates. Each reads and writes every array once."""
 
-
 from tinylip_kernels import Array
 from tinylip_kernels.geometry import expect
 

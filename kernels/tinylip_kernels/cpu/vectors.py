@@ -59,7 +59,7 @@ def load(emit: Emitter, array: Any, at: Any, count: Any) -> Any:
 
 @primitive(lambda array, at, count: VectorType(array.dtype, WIDE * vector_of(array).lanes))
 def load_wide(emit: Emitter, array: Any, at: Any, count: Any) -> Any:
-    """As `load`, but WIDE registers make one vector. Each operation on it is one on each of them."""
+    """As `load`, but WIDE registers make one vector. An operation on it is one on each of them."""
     return emit.load_up_to(array, at, emit.signature.return_type.lanes, count)
 
 
