@@ -5,6 +5,7 @@ With P the (outputs, K) matrix of patches, and W the weights as (K, F):
     y = P·W + b        dW = Pᵀ·dy        dP = dy·Wᵀ, added back to where each patch lay
 """
 
+from functools import lru_cache
 from math import prod
 
 import numpy as np
@@ -12,30 +13,37 @@ import numpy as np
 from tinylip_kernels import Array
 from tinylip_kernels.geometry import Window
 
-from . import strided, winograd
-from .gemm import Indirect, Matrix, Strided, multiply, offsets, pack, packed_weights, panels
+from . import strided, winograd, winograd_grad
+from .dense import summed
+from .gemm import Indirect, Matrix, Strided, multiply, offsets, pack, panels
 from .memory import bias_or_zeros, empty, flat, float_type, lane_count, round_up
 from .slabs import Slabs, add_run, layout, open_samples, part_count, sample_groups, transfer
+from .taps import Taps, backwards, packed, taps_of
 from .threads import kernel, share, task_count
 from .vectors import clear
+from .winograd_plan import tile
 
 BAND = 240  # outputs per product: a multiple of every tile's height
 
 
 def conv_forward(x: Array, w: Array, b: Array | None, window: Window) -> Array:
-    dtype, batch, (channels, filters) = float_type(x), len(x), w.shape[-2:]
-    if _can_reverse(window) and _too_few(filters, channels, dtype):
-        return _spread_patches(x, _mirrored(w), _reversed(window), b)
-    x = flat("x", x, (batch, *window.size, channels), dtype)
-    weights = weight_matrix(w, window, dtype)
+    dtype, (channels, filters) = float_type(x), w.shape[-2:]
+    if _too_few(filters, channels, dtype) and (reverse := _reversed(window)):
+        return _spread_patches(x, _mirrored(w), reverse, b)
+    return _convolve("x", x, taps_of(w, window, dtype), b, window)
+
+
+def _convolve(name: str, x: Array, taps: Taps, b: Array | None, window: Window) -> Array:
+    dtype, batch, channels, filters = x.dtype, len(x), taps.inputs, taps.outputs
+    x = flat(name, x, (batch, *window.size, channels), dtype)
     y, b = empty((batch, *window.out, filters), dtype), bias_or_zeros(b, filters, dtype)
-    if tiled := winograd.tile(window, None, batch, channels, filters):
-        winograd.convolve(y.ravel(), np.empty(0, np.uint8), x, weights, b, False, tiled)
+    if tiled := tile(window, None, batch, channels, filters):
+        winograd.convolve(y.ravel(), np.empty(0, np.uint8), x, taps, b, False, tiled)
         return y
     plan = layout(window, None, batch, channels, channels)
-    work = y.size * len(weights)
+    work = y.size * len(plan.depths)
     tasks = task_count(plan.slabs.pieces, work)
-    arguments = y.ravel(), x, packed_weights(weights), b
+    arguments = y.ravel(), x, packed(taps), b
     _forward(work, tasks, tasks, *arguments, *plan.tables, scratch=(plan.size, dtype))
     return y
 
@@ -69,10 +77,13 @@ def _forward(
 
 def conv_weight_grad(x: Array, dy: Array, window: Window) -> Array:
     dtype, batch, channels, filters = float_type(x), len(x), x.shape[-1], dy.shape[-1]
-    if _can_reverse(window) and _too_few(filters, channels, dtype):
-        return np.ascontiguousarray(_mirrored(conv_weight_grad(dy, x, _reversed(window))))
+    if _too_few(filters, channels, dtype) and (reverse := _reversed(window)):
+        return np.ascontiguousarray(_mirrored(conv_weight_grad(dy, x, reverse)))
     x = flat("x", x, (batch, *window.size, channels), dtype)
     dy = flat("dy", dy, (batch, *window.out, filters), dtype)
+    if (tiled := tile(window, None, batch, channels, filters)) and not tiled[1].thin:
+        dw = winograd_grad.weight_grad(x, dy, filters, tiled)
+        return dw.reshape(*window.kernel, channels, filters)
     plan = layout(window, None, batch, channels, channels)
     parts = part_count(plan.slabs, batch * prod(window.out))
     sums = empty((parts, *window.kernel, channels, filters), dtype)
@@ -80,8 +91,7 @@ def conv_weight_grad(x: Array, dy: Array, window: Window) -> Array:
     scratch = slab_size + BAND * round_up(filters, 16), dtype
     arguments = parts, sums.ravel(), x, dy, filters, *plan.tables, slab_size
     _weight_grad(dy.size * len(plan.depths), parts, *arguments, scratch=scratch)
-    dw: Array = sums.sum(axis=0)
-    return dw
+    return summed(sums)
 
 
 @kernel
@@ -116,15 +126,17 @@ def _weight_grad(
 
 def conv_input_grad(dy: Array, w: Array, window: Window, b: Array | None = None) -> Array:
     dtype, (channels, filters) = float_type(dy), w.shape[-2:]
-    if _can_reverse(window) and not _too_few(channels, filters, dtype):
-        return conv_forward(dy, _mirrored(w), b, _reversed(window))
+    if _too_few(channels, filters, dtype):
+        return _spread_patches(dy, w, window, b)
+    if reverse := _reversed(window):
+        return _convolve("dy", dy, backwards(taps_of(w, window, dtype)), b, reverse)
     # Phases suit many channels, and kernels that cover their stride without reaching far beyond it.
     covered = prod(window.stride) <= prod(window.kernel) and max(window.dilation) == 1
     compact = prod(window.size) <= 2 * prod(window.out) * prod(window.stride)
-    if covered and compact and not _too_few(channels, filters, dtype):
+    if covered and compact:
         gradients = flat("dy", dy, (len(dy), *window.out, filters), dtype)
-        weights, bias = weight_matrix(w, window, dtype), bias_or_zeros(b, channels, dtype)
-        return strided.input_grad(gradients, weights, bias, window, len(dy))
+        taps, bias = taps_of(w, window, dtype), bias_or_zeros(b, channels, dtype)
+        return strided.input_grad(gradients, taps, bias, window, len(dy))
     return _spread_patches(dy, w, window, b)
 
 
@@ -132,16 +144,16 @@ def _spread_patches(dy: Array, w: Array, window: Window, b: Array | None) -> Arr
     """The input gradient for any geometry. It has the taps in its lanes, so one channel will do."""
     dtype, batch, (channels, filters) = float_type(dy), len(dy), w.shape[-2:]
     dy = flat("dy", dy, (batch, *window.out, filters), dtype)
-    weights = weight_matrix(w, window, dtype)
     plan = layout(window, None, batch, channels, channels)
+    matrix = taps_of(w, window, dtype)._replace(starts=offsets(1, 0), inputs=len(plan.depths))
     dx = empty((batch, *window.size, channels), dtype)
-    depth, slab_size = round_up(len(weights), 16), round_up(plan.size, 16)
+    depth, slab_size = round_up(len(plan.depths), 16), round_up(plan.size, 16)
     band = 24 * min(max(256 // depth, 1), 4)
     work = dy.size * depth
     tasks = sample_groups(plan.slabs)
     tables = offsets(band, filters), offsets(filters, 1)
     line = np.tile(bias_or_zeros(b, channels, dtype), window.size[2])  # what dx starts from
-    arguments = dx.ravel(), line, dy, packed_weights(weights.T), np.zeros(depth, dtype), *tables
+    arguments = dx.ravel(), line, dy, packed(backwards(matrix)), np.zeros(depth, dtype), *tables
     shape = plan.slabs, plan.rows, plan.runs, plan.run_length, slab_size
     _input_grad(work, tasks, tasks, *arguments, *shape, scratch=(slab_size + band * depth, dtype))
     return dx
@@ -186,22 +198,19 @@ def _input_grad(
         transfer(slab, dx, slabs, piece, count, False)
 
 
-def weight_matrix(w: Array, window: Window, dtype: np.dtype) -> Array:
-    return flat("w", w, (*window.kernel, *w.shape[-2:]), dtype).reshape(-1, w.shape[-1])
-
-
 def _too_few(outputs: int, inputs: int, dtype: np.dtype) -> bool:
     """Whether so few output channels leave most lanes empty. The reversed route then fills them."""
     return 4 * outputs <= min(inputs, 2 * lane_count(dtype))
 
 
-def _can_reverse(window: Window) -> bool:
-    """The reversed convolution has one patch per input position, so there must not be far more."""
-    return max(window.stride) == 1 and prod(window.size) <= 2 * prod(window.out)
+@lru_cache(maxsize=128)
+def _reversed(window: Window) -> Window | None:
+    """At stride 1, the input gradient is itself a convolution: of dy, with mirrored weights.
 
-
-def _reversed(window: Window) -> Window:
-    """At stride 1, the input gradient is itself a convolution: of dy, with mirrored weights."""
+    That has one patch per input position, so there must not be far more of those than outputs.
+    """
+    if max(window.stride) > 1 or prod(window.size) > 2 * prod(window.out):
+        return None
     axes = zip(window.kernel, window.dilation, window.padding, strict=True)
     padding = tuple((kernel - 1) * dilation - before for kernel, dilation, before in axes)
     return window._replace(size=window.out, padding=padding, out=window.size)

@@ -4,21 +4,22 @@ A few windows' worth of the convolution is pooled while it is still in the L1 ca
 result is never written. The backward pass is in `sparse.py`.
 """
 
+from functools import lru_cache
 from math import prod
 
 import numpy as np
 
 from tinylip_kernels import Array
-from tinylip_kernels.geometry import Window, can_fuse
+from tinylip_kernels.geometry import Shape, Window, can_fuse
 
-from . import sparse, winograd
-from .conv import weight_matrix
-from .gemm import Indirect, Matrix, multiply, packed_weights, panels
+from . import picking, sparse, winograd
+from .gemm import Indirect, Matrix, multiply, panels
 from .memory import bias_or_zeros, ceil_div, empty, flat, float_type, lane_count, round_up
 from .pool import pool_members
-from .slabs import Slabs, layout, part_count, transfer
+from .slabs import Slabs, layout, transfer
+from .taps import packed, taps_of
 from .threads import kernel, share, task_count
-from .vectors import clear, lanes, load, load_bytes, select, splat, store
+from .winograd_plan import tile
 
 BYTE = np.dtype(np.uint8)
 
@@ -28,20 +29,20 @@ def conv_pool_forward(
 ) -> tuple[Array, Array]:
     dtype, batch, (channels, filters) = float_type(x), len(x), w.shape[-2:]
     x = flat("x", x, (batch, *window.size, channels), dtype)
-    weights, members = weight_matrix(w, window, dtype), _members(window, pool)
+    taps, members = taps_of(w, window, dtype), _members(window, pool)
     shape, b = (batch, *pool.out, filters), bias_or_zeros(b, filters, dtype)
     y, winners = empty(shape, dtype), empty(shape, BYTE)
-    if tiled := winograd.tile(window, pool, batch, channels, filters):
-        winograd.convolve(y.ravel(), winners.ravel(), x, weights, b, bool(relu), tiled)
+    if tiled := tile(window, pool, batch, channels, filters):
+        winograd.convolve(y.ravel(), winners.ravel(), x, taps, b, bool(relu), tiled)
         return y, winners
     plan = layout(window, pool, batch, channels, channels)
     width, slab_size = round_up(filters, lane_count(dtype)), round_up(plan.size, 16)
     bias = np.zeros(width, dtype)
     bias[:filters] = b
     windows = max(192 // members, 1)
-    work = y.size * members * len(weights)
+    work = y.size * members * len(plan.depths)
     tasks = task_count(plan.slabs.pieces, work)
-    arrays = y.ravel(), winners.ravel(), x, packed_weights(weights), bias
+    arrays = y.ravel(), winners.ravel(), x, packed(taps), bias
     settings = filters, members, windows, bool(relu), *plan.tables, slab_size
     scratch = slab_size + windows * members * width, dtype
     _forward(work, tasks, tasks, *arrays, *settings, scratch=scratch)
@@ -90,95 +91,32 @@ def conv_pool_input_grad(
 ) -> Array:
     dtype, shape = float_type(dy), (len(dy), w.shape[-2], w.shape[-1])
     gradients = _gradients(dy, winners, window, pool, shape, dtype)
-    return sparse.input_grad(*gradients, weight_matrix(w, window, dtype), window, pool, shape)
+    return sparse.input_grad(*gradients, taps_of(w, window, dtype).data, window, pool, shape)
 
 
 def conv_pool_weight_grad(
     x: Array, dy: Array, winners: Array, window: Window, pool: Window
 ) -> tuple[Array, Array]:
     dtype, shape = float_type(x), (len(x), x.shape[-1], dy.shape[-1])
-    (batch, channels, filters), step = shape, lane_count(dtype)
+    batch, channels, filters = shape
     x = flat("x", x, (batch, *window.size, channels), dtype)
     gradients = _gradients(dy, winners, window, pool, shape, dtype)
-    # Cycles per window. A tiny patch fills few lanes, and is not worth listing the winners for.
-    _, chunks, _ = sparse.chunked(window, pool, batch, channels, channels, step)
-    products = prod(pool.kernel) * ceil_div(filters, step)
-    dense_cost = products * (2 + 0.6 * prod(window.kernel) * channels)
-    sparse_cost = filters * (5 + 0.7 * len(chunks))
-    route = _dense_weight_grad if dense_cost < sparse_cost else sparse.weight_grad
-    dw, db = route(x, *gradients, window, pool, shape)
+    route = picking if _picking_is_faster(window, pool, shape, dtype) else sparse
+    dw, db = route.weight_grad(x, *gradients, window, pool, shape)
     return dw.reshape(*window.kernel, channels, filters), db
 
 
-def _dense_weight_grad(
-    x: Array, dy: Array, winners: Array, window: Window, pool: Window, shape: tuple[int, int, int]
-) -> tuple[Array, Array]:
-    """The ordinary weight gradient, with the losers' zeros written out a band at a time."""
-    (batch, channels, filters), members = shape, prod(pool.kernel)
-    plan = layout(window, pool, batch, channels, channels)
-    parts, windows = part_count(plan.slabs, batch * prod(pool.out)), max(192 // members, 1)
-    sums = empty((parts, len(plan.depths) + 1, filters), x.dtype)  # dW, and then db
-    slab_size = round_up(plan.size, 16)
-    arguments = (
-        parts,
-        sums.ravel(),
-        x,
-        dy,
-        winners,
-        filters,
-        members,
-        windows,
-        *plan.tables,
-        slab_size,
-    )
-    scratch = slab_size + windows * members * round_up(filters, 16), x.dtype
-    _weight_grad(dy.size * members * len(plan.depths), parts, *arguments, scratch=scratch)
-    total = sums.sum(axis=0)
-    return total[:-1], total[-1]
-
-
-@kernel
-def _weight_grad(
-    part: int,
-    worker: int,
-    parts: int,
-    sums: Array,
-    x: Array,
-    dy: Array,
-    winners: Array,
-    filters: int,
-    members: int,
-    windows: int,
-    slabs: Slabs,
-    rows: Array,
-    depths: Array,
-    packed_at: int,
-    scratches: Array,
-) -> None:
-    slab, step, piece_windows = scratches[worker], lanes(x), slabs.piece_rows // members
-    dw = Matrix(sums, part * (len(depths) + 1) * filters, filters)
-    db_at = dw.at + len(depths) * filters
-    clear(sums, dw.at, (len(depths) + 1) * filters)
-    first, end = share(part, parts, slabs.pieces)
-    for piece in range(first, end, slabs.per_slab):
-        count = min(slabs.per_slab, end - piece)
-        transfer(slab, x, slabs, piece, count, True)
-        for start in range(0, count * piece_windows, windows):
-            band, packed = min(windows, count * piece_windows - start), packed_at
-            for f in range(0, filters, step):
-                db = splat(dy, 0)
-                for window in range(start, start + band):
-                    at = (piece * piece_windows + window) * filters + f
-                    gradient = load(dy, at, filters - f)
-                    winner = load_bytes(winners, at, filters - f, dy)
-                    db += select(winner < members, gradient, 0)
-                    for _ in range(members):
-                        store(slab, packed, step, select(winner != 0, 0, gradient))
-                        winner, packed = winner - 1, packed + step
-                store(sums, db_at + f, filters - f, load(sums, db_at + f, filters - f) + db)
-            transposed = Indirect(slab, 0, depths, 0, rows[start * members :])
-            packed_dy = panels(slab, packed_at, band * members, filters)
-            multiply(dw, dw, transposed, packed_dy, len(depths))
+@lru_cache(maxsize=128)
+def _picking_is_faster(window: Window, pool: Window, shape: Shape, dtype: np.dtype) -> bool:
+    """By the cycles that each route takes for one window."""
+    (batch, channels, filters), step, members = shape, lane_count(dtype), prod(pool.kernel)
+    if not picking.suits(window, pool, batch, channels, dtype):
+        return False
+    rewriting = 2.5 * channels * prod(window.stride) * prod(pool.stride)
+    picks = ceil_div(filters, step) * (4 + (0.6 + members / 20) * prod(window.kernel) * channels)
+    _, chunks, _ = sparse.chunked(window, pool, batch, channels, channels, step)
+    per_chunk = 0.9 if channels % step else 0.45  # a vector across two cache lines is two loads
+    return rewriting + picks < filters * (8 + per_chunk * len(chunks))
 
 
 def _gradients(

@@ -22,9 +22,8 @@ from .gemm import (
 from .jit import either_side, inline, routine
 from .memory import NOTHING, ceil_div, empty, flat, float_type, round_up
 from .norm import column_sums
-from .slabs import add_run
 from .threads import THREADS, WORTH_SHARING, driver, kernel, share, spread, task_count, tasks_for
-from .vectors import clear, lane_sum, lanes, load, put, splat
+from .vectors import WIDE, clear, lane_sum, lanes, load, load_wide, put, splat, store
 
 __all__ = ["column_sums", "matmul"]
 
@@ -97,7 +96,7 @@ def product(tools: Any, out: Array, bias: Array, a: Strided, b: Strided, sizes: 
     tasks = ceil_div(rows, blocks.task_rows) * ceil_div(width, blocks.task_width) * blocks.parts
     spread(board, _block, tasks, blocks, out, sums, bias, a, b, scratches)
     if blocks.parts > 1:
-        add_up(board, out[: rows * width], sums, blocks.parts - 1)
+        add_up(board, out[: rows * width], out, sums, blocks.parts - 1)
 
 
 @either_side
@@ -192,19 +191,35 @@ def _block(
             multiply(result, opening if k == first else result, band, block_of_b, rows)
 
 
+def summed(parts: Array) -> Array:
+    """The sum over the first axis, as a new array."""
+    total = empty(parts.shape[1:], parts.dtype)
+    _sum_all(32 * parts.size, total.ravel(), parts.ravel(), len(parts))
+    return total
+
+
+@driver
+def _sum_all(board: Array, total: Array, parts: Array, count: int) -> None:
+    add_up(board, total, parts, parts[len(total) :], count - 1)
+
+
 @inline
-def add_up(board: Array, total: Array, parts: Array, count: int) -> None:
-    """In a driver: add to `total` each of so many arrays of its size, which lie end to end."""
-    tasks = tasks_for(board[THREADS], len(total), 32 * count * len(total))
-    spread(board, _add_parts, tasks, tasks, total, parts, count)
+def add_up(board: Array, total: Array, start: Array, parts: Array, count: int) -> None:
+    """In a driver: total = start + so many more arrays of that size, which lie end to end."""
+    tasks = tasks_for(board[THREADS], len(total), 32 * (count + 1) * len(total))
+    spread(board, _add_parts, tasks, tasks, total, start, parts, count)
 
 
 @routine
-def _add_parts(task: int, _: int, tasks: int, total: Array, parts: Array, count: int) -> None:
-    first, end = share(task, tasks, len(total))
-    for at in range(first, end, 2048):  # so that the total stays in the L1 cache
+def _add_parts(
+    task: int, _: int, tasks: int, total: Array, start: Array, parts: Array, count: int
+) -> None:
+    (first, end), step = share(task, tasks, len(total)), WIDE * lanes(total)
+    for at in range(first, end, step):
+        vector = load_wide(start, at, end - at)
         for part in range(count):
-            add_run(total, at, parts, part * len(total) + at, min(2048, end - at))
+            vector += load_wide(parts, part * len(total) + at, end - at)
+        store(total, at, end - at, vector)
 
 
 def _dot_products(a: Array, rows_of_b: Array) -> Array:

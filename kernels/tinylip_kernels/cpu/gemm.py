@@ -15,11 +15,12 @@ import numpy as np
 from tinylip_kernels import Array
 
 from .jit import cpu_features, inline, routine, vector_bytes
-from .memory import aligned, ceil_div, lane_count, round_up
-from .threads import THREADS, driver, share, spread, tasks_for
+from .memory import ceil_div, round_up
+from .threads import THREADS, share, spread, tasks_for
 from .tiles import (
     EIGHT,
     FOUR,
+    NINE,
     ONE,
     SIX,
     THREE,
@@ -28,6 +29,7 @@ from .tiles import (
     load_each,
     load_tile,
     look_up,
+    scaled,
     spaced,
     store_tile,
     transpose_square,
@@ -118,6 +120,8 @@ def multiply(out: Matrix, start: Matrix, a: Indirect, b: Panels, rows: int) -> N
             job = out, start, a, b, rows, first, last, vector
             if rows == 1 or (rows == 2 and left > 5):
                 vector += _strip(ONE, EIGHT, job)
+            elif left == 1 and round_up(rows, 9) < round_up(rows, 8):
+                vector += _strip(NINE, ONE, job)
             elif left == 1:
                 vector += _strip(EIGHT, ONE, job)
             elif left == 3 or (left > 4 and wide):
@@ -134,41 +138,47 @@ def _strip(tile_rows: Any, tile_vectors: Any, job: Any) -> int:
     last_vector = (b.width - 1) // lanes(b.data)
     columns = spaced(tile_vectors, vector, last_vector, lanes(b.data))
     b_columns = spaced(tile_vectors, vector, last_vector, b.across)
+    numbers = spaced(tile_rows, 0, len(tile_rows), 1)
+    start_rows, out_rows = scaled(numbers, start.pitch), scaled(numbers, out.pitch)
     for row in range(0, rows, len(tile_rows)):
-        a_rows = look_up(
-            spaced(tile_rows, a.first_row + row, a.first_row + rows - 1, 1), a.rows, a.at
-        )
-        start_rows = spaced(tile_rows, row, rows - 1, start.pitch)
-        tile = load_tile(start.data, start.at, start_rows, columns, b.width)
+        if row + len(tile_rows) > rows:
+            numbers = spaced(tile_rows, 0, rows - 1 - row, 1)
+            start_rows, out_rows = scaled(numbers, start.pitch), scaled(numbers, out.pitch)
+        a_rows = look_up(numbers, a.rows, a.first_row + row)
+        tile = load_tile(start.data, start.at + row * start.pitch, start_rows, columns, b.width)
         for k in range(first, last):
             b_row = load_each(b.data, b.at + k * b.down, b_columns)
-            tile = add_outer(tile, a.data, item(a.depths, k), a_rows, b_row)
-        out_rows = spaced(tile_rows, row, rows - 1, out.pitch)
-        store_tile(out.data, out.at, out_rows, columns, b.width, tile)
+            tile = add_outer(tile, a.data, a.at + item(a.depths, k), a_rows, b_row)
+        store_tile(out.data, out.at + row * out.pitch, out_rows, columns, b.width, tile)
     return len(tile_vectors)
 
 
-@routine
+@inline
 def pack(packed: Array, at: int, b: Strided, depth: int, width: int) -> None:
-    """Copy B into panels, each one vector wide and contiguous, with zeros past the last column."""
-    step = lanes(packed)
+    """Copy B into panels, each one vector wide and contiguous. Spare lanes hold any number."""
+    pack_rows(panels(packed, at, depth, width), b)
+
+
+@routine
+def pack_rows(out: Panels, b: Strided) -> None:
+    """As `pack`, into panels that may go on with other rows."""
+    (packed, at, across, _, depth, width), step = out, lanes(out.data)
     if b.step == 1:
         for first in range(0, depth, 8):  # a few rows at a time, so that both sides stream
             for column in range(0, width, step):
                 for k in range(first, min(first + 8, depth)):
                     vector = load(b.data, b.at + k * b.pitch + column, width - column)
-                    store(packed, at + column * depth + k * step, step, vector)
+                    store(packed, at + column // step * across + k * step, step, vector)
         return
     for column in range(0, width, step):
-        panel, count, source = (
-            at + column * depth,
-            min(step, width - column),
-            b.at + column * b.step,
-        )
-        squares = depth - depth % step if count == step and b.pitch == 1 else 0
-        for k in range(0, squares, step):
-            transpose_square(packed, panel + k * step, b.data, source + k, b.step)
-        for k in range(squares, depth):
+        panel, source = at + column // step * across, b.at + column * b.step
+        count = min(step, width - column)
+        if b.pitch == 1 and depth >= step:
+            for square in range(0, depth, step):
+                k = min(square, depth - step)  # the last square overlaps the one before
+                transpose_square(packed, panel + k * step, b.data, source + k, b.step, count)
+            continue
+        for k in range(depth):
             store(packed, panel + k * step, step, splat(packed, 0))
             for lane in range(count):
                 value = item(b.data, source + k * b.pitch + lane * b.step)
@@ -200,15 +210,3 @@ def strided(matrix: Array) -> tuple[Array, int, int, int]:
     if matrix.T.flags.carray:
         return matrix.T.ravel(), 0, 1, rows
     return matrix.flatten(), 0, columns, 1
-
-
-def packed_weights(b: Array) -> Array:
-    depth, width = b.shape
-    packed = aligned((depth * round_up(width, lane_count(b.dtype)),), b.dtype)
-    _pack_all(PACK_COST * b.size, packed, strided(b), depth, width)
-    return packed
-
-
-@driver
-def _pack_all(board: Array, packed: Array, b: Any, depth: int, width: int) -> None:
-    pack_shared(board, packed, Strided(*b), depth, width)

@@ -1,6 +1,7 @@
 """The bridge to LLVM: a vector type for Numba, and a short way to define operations on it."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 from llvmlite import ir
@@ -39,7 +40,7 @@ class Emitter:
         fields = fields(self.context, builder, array[1])
         parts = at if isinstance(at, tuple) else (at,)
         if self.context.enable_boundscheck:
-            first = parts[0] if len(parts) == 1 else builder.add(*parts)
+            first = reduce(builder.add, parts)
             before = builder.icmp_signed("<", first, INDEX(0))
             after = builder.icmp_signed(">", builder.add(first, count), fields.nitems)
             any_used = builder.icmp_signed("!=", count, INDEX(0))

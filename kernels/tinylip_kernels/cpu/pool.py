@@ -13,7 +13,8 @@ from .gemm import Matrix
 from .jit import inline
 from .memory import empty, flat, float_type
 from .threads import kernel, share, task_count
-from .vectors import clear, item, keep_rolled, lanes, load, put, select, store
+from .tiles import FOUR, read
+from .vectors import Vector, clear, item, keep_rolled, lanes, load, put, select, store
 
 POSITION = np.dtype(np.int32)
 NO_WINNERS = np.empty(0, POSITION)
@@ -136,9 +137,7 @@ def _maximum(window: Any, y: Array, winners: Array, out: int, corner: int) -> No
         for i in range(1, count):
             member = item(members, i)
             place = at + member * channels + c
-            value = load(x, place, len(x) - place)
-            wins = (value > best) | (value != value)  # a NaN wins
-            best, winner = select(wins, value, best), select(wins, corner + member, winner)
+            best, winner = _duel(best, winner, load(x, place, len(x) - place), corner + member)
             keep_rolled()
         store(y, out + c, channels - c, best)
         store(winners, out + c, channels - c, winner)
@@ -176,21 +175,44 @@ def pool_members(
     y: Array, winners: Array, out: int, filters: int, source: Matrix, members: int, relu: bool
 ) -> None:
     """For the fused kernels: pool one window, whose members are the rows of `source`."""
-    step, f = lanes(y), 0
+    (data, at, pitch), step, f = source, lanes(y), 0
     while f < filters:
-        best = load(source.data, source.at + f, step)
-        winner = select(best != best, 0, 0)
-        for member in range(1, members):
-            value = load(source.data, source.at + member * source.pitch + f, step)
-            wins = (value > best) | (value != value)
-            best, winner = select(wins, value, best), select(wins, member, winner)
-            keep_rolled()
+        if members % 4:
+            best = load(data, at + f, step)
+            winner = select(best != best, 0, 0)
+            for member in range(1, members):
+                best, winner = _duel(
+                    best, winner, load(data, at + f + member * pitch, step), member
+                )
+                keep_rolled()
+        else:
+            best, winner = _best_of_four(read(data, at + f, pitch, FOUR), 0)
+            for member in range(4, members, 4):
+                value, number = _best_of_four(
+                    read(data, at + f + member * pitch, pitch, FOUR), member
+                )
+                best, winner = _duel(best, winner, value, number)
+                keep_rolled()
         if relu:
             best, winner = select(best <= 0, 0, best), select(best <= 0, DEAD, winner)
         store(y, out + f, filters - f, best)
         if len(winners):
             store(winners, out + f, filters - f, winner)
         f += step
+
+
+@inline
+def _duel(best: Vector, winner: Any, value: Vector, member: Any) -> tuple[Vector, Vector]:
+    wins = (value > best) | (value != value)  # a NaN wins
+    return select(wins, value, best), select(wins, member, winner)
+
+
+@inline
+def _best_of_four(values: tuple[Vector, ...], first: int) -> tuple[Vector, Vector]:
+    """As a tournament, in which fewer comparisons wait for each other."""
+    left, left_number = _duel(values[0], first, values[1], first + 1)
+    right, right_number = _duel(values[2], first + 2, values[3], first + 3)
+    return _duel(left, left_number, right, right_number)
 
 
 def max_pool_backward(dy: Array, winners: Array, pool: Window) -> Array:

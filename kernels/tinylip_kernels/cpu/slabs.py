@@ -15,7 +15,7 @@ from tinylip_kernels import Array
 from tinylip_kernels.geometry import Shape, Window
 
 from .jit import inline, routine
-from .vectors import clear, copy, item, lanes, load, store
+from .vectors import clear, copy, item, keep_rolled, lanes, load, splat, store
 
 SLAB_SIZE = 40_000  # elements: with the weights beside it, a slab should stay in the L2 cache
 SLAB_ROWS = 4096
@@ -49,7 +49,14 @@ class Layout(NamedTuple):
 
 
 @lru_cache(maxsize=128)
-def layout(window: Window, pool: Window | None, batch: int, channels: int, pitch: int) -> Layout:
+def layout(
+    window: Window,
+    pool: Window | None,
+    batch: int,
+    channels: int,
+    pitch: int,
+    room: int = SLAB_SIZE,
+) -> Layout:
     ones = (1, 1, 1)
     members, steps, out = (pool.kernel, pool.stride, pool.out) if pool else (ones, ones, window.out)
 
@@ -69,13 +76,13 @@ def layout(window: Window, pool: Window | None, batch: int, channels: int, pitch
         if count <= fewest
         or (
             count * frame_rows <= SLAB_ROWS
-            and prod(extent(count)) * pitch <= SLAB_SIZE
+            and prod(extent(count)) * pitch <= room
             and (batch * out[0] // count >= 8 or count * frame_rows <= 64)  # enough to share out
         )
     )
     piece_size, piece_rows = prod(extent(frames)) * pitch, frames * frame_rows
     pieces = batch * out[0] // frames
-    per_slab = max(1, min(SLAB_SIZE // piece_size, SLAB_ROWS // piece_rows, pieces))
+    per_slab = max(1, min(room // piece_size, SLAB_ROWS // piece_rows, pieces))
     _, lines, pixels = extent(frames)
     strides = np.array([lines * pixels * pitch, pixels * pitch, pitch])
 
@@ -155,8 +162,7 @@ def transfer(slab: Array, x: Array, slabs: Slabs, first: int, count: int, inward
     """Inward: fill the slab with `count` padded pieces of x. Outward: add those pieces onto x."""
     (frames, lines, pixels), (t_pad, h_pad, w_pad) = slabs.size, slabs.padding
     slab_frames, slab_lines, slab_pixels = slabs.extent
-    if inward:
-        clear(slab, 0, count * slabs.piece_size)
+    filled, limit = 0, count * slabs.piece_size
     left, right = max(w_pad, 0), min(slab_pixels, pixels + w_pad)
     # Unless the slab's pixels are padded, a whole line is one run.
     joined = slabs.pitch == slabs.channels
@@ -172,10 +178,26 @@ def transfer(slab: Array, x: Array, slabs: Slabs, first: int, count: int, inward
                 while w < right:
                     slab_at, x_at = (inner + w) * slabs.pitch, (outer + w) * slabs.channels
                     if inward:
-                        copy(slab, slab_at, x, x_at, run)
+                        _fill(slab, filled, slab_at, limit, x, x_at, run)
+                        filled = slab_at + run
                     else:
                         add_run(x, x_at, slab, slab_at, run)
                     w += step
+    if inward:
+        clear(slab, filled, limit - filled)
+
+
+@inline
+def _fill(slab: Array, gap: int, at: int, limit: int, x: Array, x_at: int, run: int) -> None:
+    """Zeros from `gap`, and a run of x from `at`. What spills over is overwritten by the next."""
+    step = lanes(slab)
+    while gap < at:
+        store(slab, gap, limit - gap, splat(slab, 0))
+        gap += step
+        keep_rolled()
+    for done in range(0, run, step):
+        store(slab, at + done, limit - at - done, load(x, x_at + done, len(x) - x_at - done))
+        keep_rolled()
 
 
 @inline

@@ -18,12 +18,24 @@ import numpy as np
 from tinylip_kernels import Array
 from tinylip_kernels.geometry import Window
 
+from .dense import summed
 from .jit import inline
-from .memory import aligned, ceil_div, empty, lane_count, round_up
+from .memory import aligned, empty, lane_count, round_up
 from .slabs import Layout, Slabs, layout, open_samples, part_count, sample_groups, transfer
 from .threads import kernel, share
 from .tiles import add_each, add_outer, load_narrow, look_up, spaced, store_each
-from .vectors import clear, item, lane_sum, lanes, load, put, splat
+from .vectors import (
+    clear,
+    copy,
+    item,
+    lane_sum,
+    lanes,
+    load,
+    lowest_bit,
+    places_holding,
+    put,
+    splat,
+)
 
 GROUP = (0,) * 9  # vectors that are held at once: 3×3 and 3×3×3 patches fill whole groups
 RESIDENT = 24_000  # bytes that can be counted on to stay in the L1 cache
@@ -59,7 +71,7 @@ def weight_grad(
     _weight_grad(
         2 * dy.size * len(chunks) * width, parts, parts, *arrays, *settings, scratch=scratch
     )
-    vectors = dw.sum(axis=0).transpose(0, 2, 1).reshape(-1, filters)
+    vectors = summed(dw).transpose(0, 2, 1).reshape(-1, filters)
     padded = round_up(plan.run_length, width)
     runs = vectors[: len(plan.runs) * padded].reshape(-1, padded, filters)
     return runs[:, : plan.run_length].reshape(-1, filters), db.sum(axis=0)
@@ -127,7 +139,7 @@ def _weight_grad(
 def input_grad(
     dy: Array, winners: Array, w: Array, window: Window, pool: Window, shape: tuple[int, int, int]
 ) -> Array:
-    """dx, for weights as (K, F)."""
+    """dx, for flat arrays."""
     (batch, channels, filters), dtype, members = shape, dy.dtype, prod(pool.kernel)
     # With whole vectors per pixel, patches that overlap read back exactly the vectors that were
     # just written. The processor forwards those at once, and would stall on any other overlap.
@@ -140,13 +152,11 @@ def input_grad(
     taps[:, :channels] = w.reshape(-1, channels, filters)
     weights = aligned((groups, filters, held), dtype)
     weights[...] = padded.reshape(groups, held, filters).transpose(0, 2, 1)
-    # So many groups at a time that their weights stay in the cache.
-    span = len(GROUP) * ceil_div(groups, ceil_div(weights.nbytes, RESIDENT))
     block, slab_size = max(256 // members, 1), round_up(plan.size, 16)
     dx, tasks = empty((batch, *window.size, channels), dtype), sample_groups(plan.slabs)
     arrays = dx.ravel(), np.zeros(window.size[2] * channels, dtype), weights.ravel(), dy, winners
-    settings = filters, members, block, span, plan.slabs, plan.rows, chunks, (0,) * width, slab_size
-    scratch = slab_size + 16 + 2 * block * (members + 1) * (filters + 1), dtype
+    settings = filters, members, block, plan.slabs, plan.rows, chunks, (0,) * width, slab_size
+    scratch = slab_size + 16 + block * filters + 32, dtype
     _input_grad(
         2 * dy.size * len(chunks) * width, tasks, tasks, *arrays, *settings, scratch=scratch
     )
@@ -166,7 +176,6 @@ def _input_grad(
     filters: int,
     members: int,
     block: int,
-    span: int,
     slabs: Slabs,
     rows: Array,
     chunks: Array,
@@ -175,9 +184,7 @@ def _input_grad(
     scratches: Array,
 ) -> None:
     slab, piece_windows = scratches[worker], slabs.piece_rows // members
-    buckets = members + 1  # a window has a list for each member, and one for the dead
-    counts = slab[zeros_at + 16 :].view(np.int64)
-    lists = counts[block * buckets :]
+    won = slab[zeros_at + 16 :].view(np.uint8)  # a copy of the winners, with room to read on
     clear(slab, zeros_at, 16)
     first, end = share(task, tasks, slabs.pieces // slabs.per_sample)
     for piece in range(first * slabs.per_sample, end * slabs.per_sample, slabs.per_slab):
@@ -186,46 +193,32 @@ def _input_grad(
         for start in range(0, count * piece_windows, block):
             windows = min(block, count * piece_windows - start)
             at = (piece * piece_windows + start) * filters
-            _list_filters(lists, counts, winners, at, windows, filters, members)
-            for low in range(0, len(chunks), span):
-                groups = chunks, low, min(low + span, len(chunks)), vector, zeros_at
+            copy(won, 0, winners, at, windows * filters)
+            for chunk in range(0, len(chunks), len(GROUP)):  # outermost: its weights stay cached
+                group = chunks, chunk, vector, zeros_at
                 for window in range(windows):
-                    filter_data = weights, dy, at + window * filters, filters
+                    gradients = dy, at + window * filters, won, window * filters, filters
                     for member in range(members):
-                        bucket = window * buckets + member
-                        if item(counts, bucket):
-                            corner = item(rows, (start + window) * members + member)
-                            listed = lists, bucket * filters, item(counts, bucket)
-                            _add_patch(slab, corner, groups, listed, filter_data)
+                        corner = item(rows, (start + window) * members + member)
+                        _add_patch(slab, corner, group, weights, gradients, member)
         open_samples(dx, line, slabs, piece, count)
         transfer(slab, dx, slabs, piece, count, False)
 
 
 @inline
-def _list_filters(
-    lists: Array, counts: Array, winners: Array, at: int, windows: int, filters: int, members: int
+def _add_patch(
+    slab: Array, corner: int, group: Any, weights: Array, gradients: Any, member: int
 ) -> None:
-    """Sort each window's filters by the member that won."""
-    clear(counts, 0, windows * (members + 1))
-    for f in range(filters):
-        for window in range(windows):
-            winner = int(item(winners, at + window * filters + f))
-            bucket = window * (members + 1) + min(winner, members)
-            place = item(counts, bucket)
-            put(counts, bucket, place + 1)
-            put(lists, bucket * filters + place, f)
-
-
-@inline
-def _add_patch(slab: Array, corner: int, groups: Any, listed: Any, filter_data: Any) -> None:
-    """patch += Σ dy[f]·W[:, f] over the listed filters, for some groups of the patch."""
-    (chunks, low, high, vector, zeros_at), (lists, first, count) = groups, listed
-    weights, dy, at, filters = filter_data
-    held = spaced(GROUP, 0, len(GROUP), len(vector))
-    for chunk in range(low, high, len(GROUP)):
-        tile = load_narrow(slab, zeros_at, GROUP, vector)
-        for i in range(first, first + count):
-            f = item(lists, i)
-            w = load_narrow(weights, (chunk * filters + f * len(GROUP)) * len(vector), held, vector)
+    """patch += Σ dy[f]·W[:, f] over the filters that this member won, for one group of the patch."""
+    (chunks, chunk, vector, zeros_at), (dy, at, won, won_at, filters) = group, gradients
+    held, size = spaced(GROUP, 0, len(GROUP), len(vector)), len(GROUP) * len(vector)
+    tile, any_won = load_narrow(slab, zeros_at, GROUP, vector), 0
+    for first in range(0, filters, 32):
+        bits = places_holding(won, won_at + first, filters - first, member)
+        any_won |= bits
+        while bits:
+            f, bits = first + lowest_bit(bits), bits & (bits - 1)
+            w = load_narrow(weights, chunk * filters * len(vector) + f * size, held, vector)
             tile = add_outer(tile, dy, f, (at,), w)
+    if any_won:
         add_each(slab, corner, chunks, chunk, tile)

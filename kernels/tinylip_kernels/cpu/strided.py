@@ -13,9 +13,10 @@ import numpy as np
 from tinylip_kernels import Array
 from tinylip_kernels.geometry import Window
 
-from .gemm import Indirect, Matrix, Panels, multiply, packed_weights
+from .gemm import Indirect, Matrix, Panels, multiply
 from .memory import ceil_div, empty, round_up
 from .slabs import Layout, Places, Slabs, grid, layout, locate, places_of, transfer
+from .taps import Taps, backwards, packed
 from .threads import kernel, share, task_count
 from .vectors import item, lanes, load, store
 
@@ -46,15 +47,14 @@ def _phases(window: Window, batch: int, filters: int) -> tuple[Layout, Array, Ar
     return plan._replace(depths=depths), order, starts, places
 
 
-def input_grad(dy: Array, w: Array, bias: Array, window: Window, batch: int) -> Array:
-    """dx + bias, for a flat dy, weights as (K, F), and no dilation."""
-    channels, filters = len(bias), w.shape[1]
+def input_grad(dy: Array, taps: Taps, bias: Array, window: Window, batch: int) -> Array:
+    """dx + bias, for a flat dy and no dilation."""
+    channels, filters = taps.inputs, taps.outputs
     plan, order, starts, places = _phases(window, batch, filters)
-    by_phase = w.reshape(-1, channels, filters)[order].transpose(1, 0, 2).reshape(channels, -1)
     dx, slab_size = empty((batch, *window.size, channels), dy.dtype), round_up(plan.size, 16)
-    work = dy.size * len(w)
+    work = dy.size * len(order) * channels
     tasks = task_count(plan.slabs.pieces, work)
-    arguments = dx.ravel(), dy, packed_weights(by_phase.T), bias, *plan.tables, starts, places
+    arguments = dx.ravel(), dy, packed(backwards(taps, order)), bias, *plan.tables, starts, places
     scratch = slab_size + BAND * round_up(channels, 16), dy.dtype
     _input_grad(work, tasks, tasks, *arguments, slab_size, scratch=scratch)
     return dx

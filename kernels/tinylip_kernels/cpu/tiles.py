@@ -7,14 +7,15 @@ this file run while the kernel is compiled, and leave only straight code behind.
 from functools import partial
 from typing import Any
 
+from llvmlite import ir
 from numba import types
 
 from tinylip_kernels import Array
 
 from .jit import inline
-from .llvm import INDEX, Emitter, VectorType, nothing, primitive, vector_of
+from .llvm import INDEX, INT32, Emitter, VectorType, nothing, primitive, vector_of
 
-ONE, TWO, THREE, FOUR, SIX, EIGHT = ((0,) * count for count in (1, 2, 3, 4, 6, 8))
+ONE, TWO, THREE, FOUR, SIX, EIGHT, NINE = ((0,) * count for count in (1, 2, 3, 4, 6, 8, 9))
 
 
 def _indices(like: Any, *_: Any) -> Any:
@@ -32,10 +33,14 @@ def spaced(emit: Emitter, like: Any, first: Any, last: Any, step: Any) -> Any:
 
 
 @primitive(_indices)
-def look_up(emit: Emitter, positions: Any, table: Any, base: Any) -> Any:
-    """tuple(base + table[p] for p in positions)."""
-    entries = (emit.builder.load(emit.address(table, p, INDEX(1))) for p in positions)
-    return [emit.builder.add(base, entry) for entry in entries]
+def look_up(emit: Emitter, positions: Any, table: Any, first: Any) -> Any:
+    """tuple(table[first + p] for p in positions)."""
+    return [emit.builder.load(emit.address(table, (first, p), INDEX(1))) for p in positions]
+
+
+@primitive(_indices)
+def scaled(emit: Emitter, positions: Any, factor: Any) -> Any:
+    return [emit.builder.mul(position, factor) for position in positions]
 
 
 @primitive(
@@ -86,6 +91,22 @@ def add_outer(emit: Emitter, tile: Any, array: Any, at: Any, rows: Any, vectors:
     return updated
 
 
+@primitive(lambda tile, *_: tile)
+def add_picked(emit: Emitter, tile: Any, tables: Any, choices: Any, factors: Any) -> Any:
+    """tile[r] += tables[r][choices] · factors, in which each lane picks the entry that it names."""
+    builder, kind = emit.builder, factors.type
+    integer = ir.IntType(emit.signature.args[2].dtype.bitwidth)
+    numbers, updated = builder.fptosi(choices, ir.VectorType(integer, kind.count)), []
+    for total, table in zip(tile, tables, strict=True):
+        picked = kind(ir.Undefined)
+        for lane in map(INT32, range(kind.count)):  # LLVM makes one instruction of all this
+            entry = builder.extract_element(table, builder.extract_element(numbers, lane))
+            picked = builder.insert_element(picked, entry, lane)
+        updated.append(emit.call("fmuladd", kind, picked, factors, total))
+    emit.forbid_unrolling()
+    return updated
+
+
 @primitive(
     lambda array, at, rows, columns, _: types.UniTuple(vector_of(array), len(rows) * len(columns))
 )
@@ -125,16 +146,16 @@ def store_tile(
 
 @primitive(nothing)
 def transpose_square(
-    emit: Emitter, target: Any, target_at: Any, source: Any, source_at: Any, pitch: Any
+    emit: Emitter, target: Any, target_at: Any, source: Any, source_at: Any, pitch: Any, count: Any
 ) -> None:
     """Read as many vectors as one has lanes, `pitch` apart, and write their transpose in one run.
+    If `count` is fewer, the last one repeats.
 
     To transpose is to exchange each bit of the row number with that bit of the lane number.
     """
     builder, lanes = emit.builder, vector_of(source[0]).lanes
-    rows = [
-        emit.load(source, (source_at, builder.mul(pitch, INDEX(r))), lanes) for r in range(lanes)
-    ]
+    numbers = (emit.minimum(INDEX(r), builder.sub(count, INDEX(1))) for r in range(lanes))
+    rows = [emit.load(source, (source_at, builder.mul(pitch, r)), lanes) for r in numbers]
     for bit in (1 << n for n in range(lanes.bit_length() - 1)):
         picks = [lanes + lane - bit if lane & bit else lane for lane in range(lanes)]
         for r in (r for r in range(lanes) if not r & bit):
@@ -159,9 +180,8 @@ def write(array: Array, at: int, pitch: int, vectors: Any) -> None:
 
 def _places(emit: Emitter, at: Any, rows: Any, columns: Any, width: Any) -> list[tuple[Any, Any]]:
     """Where each vector of a tile lies, and how many columns are left there."""
-    add, sub = emit.builder.add, emit.builder.sub
     return [
-        ((add(at, row), column), None if width is None else sub(width, column))
+        ((at, column, row), None if width is None else emit.builder.sub(width, column))
         for row in rows
         for column in columns
     ]

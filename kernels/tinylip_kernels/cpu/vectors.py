@@ -15,7 +15,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin
 
-from .llvm import INDEX, Emitter, VectorType, nothing, primitive, register, vector_of
+from .llvm import INDEX, INT32, Emitter, VectorType, nothing, primitive, register, vector_of
 
 Vector: TypeAlias = Any  # in annotations; compiled code sees a VectorType
 WIDE = 4
@@ -49,6 +49,21 @@ def load_bytes(emit: Emitter, array: Any, at: Any, count: Any, like: Any) -> Any
     return emit.builder.uitofp(
         emit.load_up_to(array, at, result.lanes, count), emit.context.get_value_type(result)
     )
+
+
+@primitive(lambda *_: types.intp)
+def places_holding(emit: Emitter, array: Any, at: Any, count: Any, byte: Any) -> Any:
+    """Bit i tells whether array[at + i] is `byte`, for i below `count`. 32 bytes are read."""
+    builder, values = emit.builder, emit.load(array, at, 32)
+    same = builder.icmp_signed("==", values, emit.splat(builder.trunc(byte, ir.IntType(8)), 32))
+    wanted = builder.sub(builder.shl(INDEX(1), emit.minimum(count, INDEX(32))), INDEX(1))
+    return builder.and_(builder.zext(builder.bitcast(same, INT32), INDEX), wanted)
+
+
+@primitive(lambda bits: types.intp)
+def lowest_bit(emit: Emitter, bits: Any) -> Any:
+    """The number of the lowest bit that is set."""
+    return emit.builder.cttz(bits, cgutils.true_bit)
 
 
 @primitive(vector_of)
@@ -89,6 +104,15 @@ def clear(emit: Emitter, array: Any, at: Any, count: Any) -> None:
 
 
 @primitive(nothing)
+def prefetch(emit: Emitter, array: Any, at: Any) -> None:
+    """Have array[at] brought into the L2 cache, without waiting for it. Any position is safe."""
+    pointer = emit.builder.bitcast(emit.address(array, at, INDEX(0)), cgutils.voidptr_t)
+    kind = ir.FunctionType(ir.VoidType(), [pointer.type, INT32, INT32, INT32])
+    function = cgutils.get_or_insert_function(emit.builder.module, kind, "llvm.prefetch.p0")
+    emit.builder.call(function, [pointer, INT32(0), INT32(2), INT32(1)])  # read, L2, data
+
+
+@primitive(nothing)
 def keep_rolled(emit: Emitter) -> None:
     """Mark a loop as too short to gain from unrolling."""
     emit.forbid_unrolling()
@@ -115,6 +139,14 @@ def select(emit: Emitter, mask: Any, yes: Any, no: Any) -> Any:
     return emit.builder.select(
         mask, emit.as_vector(yes, kinds[1], result), emit.as_vector(no, kinds[2], result)
     )
+
+
+@primitive(lambda a, b: types.UniTuple(a, 2))
+def interleave(emit: Emitter, a: Any, b: Any) -> Any:
+    """a₀ b₀ a₁ b₁ …, as two vectors."""
+    count = a.type.count
+    order = [lane + side for lane in range(count) for side in (0, count)]
+    return [emit.shuffle(a, b, order[:count]), emit.shuffle(a, b, order[count:])]
 
 
 @primitive(lambda x: x.dtype)
