@@ -13,9 +13,9 @@ import numpy as np
 from tinylip_kernels import Array
 from tinylip_kernels.geometry import Window
 
-from . import strided, winograd, winograd_grad
+from . import unpadded, winograd, winograd_grad
 from .dense import summed
-from .gemm import Indirect, Matrix, Strided, multiply, offsets, pack, panels
+from .gemm import Indirect, Matrix, Strided, multiply, multiply_runs, offsets, pack, panels
 from .memory import bias_or_zeros, empty, flat, float_type, lane_count, round_up
 from .slabs import Slabs, add_run, layout, open_samples, part_count, sample_groups, transfer
 from .taps import Taps, backwards, packed, taps_of
@@ -24,6 +24,7 @@ from .vectors import clear
 from .winograd_plan import tile
 
 BAND = 240  # outputs per product: a multiple of every tile's height
+FEW_CHANNELS = 4  # up to here, a padded copy costs less than finding the taps that miss
 
 
 def conv_forward(x: Array, w: Array, b: Array | None, window: Window) -> Array:
@@ -39,6 +40,10 @@ def _convolve(name: str, x: Array, taps: Taps, b: Array | None, window: Window) 
     y, b = empty((batch, *window.out, filters), dtype), bias_or_zeros(b, filters, dtype)
     if tiled := tile(window, None, batch, channels, filters):
         winograd.convolve(y.ravel(), np.empty(0, np.uint8), x, taps, b, False, tiled)
+        return y
+    if channels > FEW_CHANNELS:
+        groups = unpadded.plan(window, False, batch, channels, filters, lane_count(dtype))
+        unpadded.convolve(y.ravel(), x, taps, b, groups)
         return y
     plan = layout(window, None, batch, channels, channels)
     work = y.size * len(plan.depths)
@@ -72,7 +77,7 @@ def _forward(
             out = Matrix(y, (piece * slabs.piece_rows + row) * filters, filters)
             patches = Indirect(slab, 0, rows, row, depths)
             w = panels(weights, 0, len(depths), filters)
-            multiply(out, Matrix(bias, 0, 0), patches, w, band)
+            multiply_runs(out, Matrix(bias, 0, 0), patches, w, band, slabs.channels)
 
 
 def conv_weight_grad(x: Array, dy: Array, window: Window) -> Array:
@@ -84,8 +89,11 @@ def conv_weight_grad(x: Array, dy: Array, window: Window) -> Array:
     if (tiled := tile(window, None, batch, channels, filters)) and not tiled[1].thin:
         dw = winograd_grad.weight_grad(x, dy, filters, tiled)
         return dw.reshape(*window.kernel, channels, filters)
+    if channels > FEW_CHANNELS:
+        groups = unpadded.plan(window, False, batch, channels, filters, filters)
+        return unpadded.weight_grad(x, dy, (*window.kernel, channels, filters), groups)
     plan = layout(window, None, batch, channels, channels)
-    parts = part_count(plan.slabs, batch * prod(window.out))
+    parts = part_count(plan.slabs.pieces, batch * prod(window.out))
     sums = empty((parts, *window.kernel, channels, filters), dtype)
     slab_size = round_up(plan.size, 16)
     scratch = slab_size + BAND * round_up(filters, 16), dtype
@@ -129,15 +137,15 @@ def conv_input_grad(dy: Array, w: Array, window: Window, b: Array | None = None)
     if _too_few(channels, filters, dtype):
         return _spread_patches(dy, w, window, b)
     if reverse := _reversed(window):
-        return _convolve("dy", dy, backwards(taps_of(w, window, dtype)), b, reverse)
-    # Phases suit many channels, and kernels that cover their stride without reaching far beyond it.
-    covered = prod(window.stride) <= prod(window.kernel) and max(window.dilation) == 1
-    compact = prod(window.size) <= 2 * prod(window.out) * prod(window.stride)
-    if covered and compact:
-        gradients = flat("dy", dy, (len(dy), *window.out, filters), dtype)
-        taps, bias = taps_of(w, window, dtype), bias_or_zeros(b, channels, dtype)
-        return strided.input_grad(gradients, taps, bias, window, len(dy))
-    return _spread_patches(dy, w, window, b)
+        return _convolve("dy", dy, backwards(taps_of(w, window, dtype), mirrored=True), b, reverse)
+    batch, taps = len(dy), backwards(taps_of(w, window, dtype), mirrored=False)
+    dy, dx = (
+        flat("dy", dy, (batch, *window.out, filters), dtype),
+        empty((batch, *window.size, channels), dtype),
+    )
+    plan = unpadded.plan(window, True, batch, filters, channels, lane_count(dtype))
+    unpadded.convolve(dx.ravel(), dy, taps, bias_or_zeros(b, channels, dtype), plan)
+    return dx
 
 
 def _spread_patches(dy: Array, w: Array, window: Window, b: Array | None) -> Array:
@@ -153,7 +161,14 @@ def _spread_patches(dy: Array, w: Array, window: Window, b: Array | None) -> Arr
     tasks = sample_groups(plan.slabs)
     tables = offsets(band, filters), offsets(filters, 1)
     line = np.tile(bias_or_zeros(b, channels, dtype), window.size[2])  # what dx starts from
-    arguments = dx.ravel(), line, dy, packed(backwards(matrix)), np.zeros(depth, dtype), *tables
+    arguments = (
+        dx.ravel(),
+        line,
+        dy,
+        packed(backwards(matrix, mirrored=False)),
+        np.zeros(depth, dtype),
+        *tables,
+    )
     shape = plan.slabs, plan.rows, plan.runs, plan.run_length, slab_size
     _input_grad(work, tasks, tasks, *arguments, *shape, scratch=(slab_size + band * depth, dtype))
     return dx

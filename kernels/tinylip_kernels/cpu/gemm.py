@@ -25,14 +25,16 @@ from .tiles import (
     SIX,
     THREE,
     TWO,
+    add_merged,
     add_outer,
+    add_pairs,
     load_each,
     load_tile,
     look_up,
-    scaled,
     spaced,
     store_tile,
     transpose_square,
+    zero_tile,
 )
 from .vectors import item, keep_rolled, lanes, load, put, splat, store
 
@@ -46,11 +48,14 @@ PACK_COST = 16  # of an element, in multiply-adds
 
 
 class Matrix(NamedTuple):
-    """Entry (r, c) is data[at + r·pitch + c]. A pitch of 0 repeats one row, such as a bias."""
+    """Entry (r, c) is data[at + r·pitch + c]. A pitch of 0 repeats one row, such as a bias.
+
+    In place of the pitch there can be a table of the rows.
+    """
 
     data: Array
     at: int
-    pitch: int
+    pitch: Any
 
 
 class Strided(NamedTuple):
@@ -84,12 +89,15 @@ class Indirect(NamedTuple):
 
 
 class Panels(NamedTuple):
-    """A (depth, width) matrix, in which vector v of row k is at data[at + v·across + k·down]."""
+    """A (depth, width) matrix, in which vector v of row k is at data[at + v·across + k·down].
+
+    In place of `down` there can be a table of the rows.
+    """
 
     data: Array
     at: int
     across: int
-    down: int
+    down: Any
     depth: int
     width: int
 
@@ -139,18 +147,42 @@ def _strip(tile_rows: Any, tile_vectors: Any, job: Any) -> int:
     columns = spaced(tile_vectors, vector, last_vector, lanes(b.data))
     b_columns = spaced(tile_vectors, vector, last_vector, b.across)
     numbers = spaced(tile_rows, 0, len(tile_rows), 1)
-    start_rows, out_rows = scaled(numbers, start.pitch), scaled(numbers, out.pitch)
     for row in range(0, rows, len(tile_rows)):
         if row + len(tile_rows) > rows:
             numbers = spaced(tile_rows, 0, rows - 1 - row, 1)
-            start_rows, out_rows = scaled(numbers, start.pitch), scaled(numbers, out.pitch)
         a_rows = look_up(numbers, a.rows, a.first_row + row)
-        tile = load_tile(start.data, start.at + row * start.pitch, start_rows, columns, b.width)
+        tile = load_tile(start.data, start.at, look_up(numbers, start.pitch, row), columns, b.width)
         for k in range(first, last):
-            b_row = load_each(b.data, b.at + k * b.down, b_columns)
+            b_row = load_each(b.data, b.at + look_up(ONE, b.down, k)[0], b_columns)
             tile = add_outer(tile, a.data, a.at + item(a.depths, k), a_rows, b_row)
-        store_tile(out.data, out.at + row * out.pitch, out_rows, columns, b.width, tile)
+        store_tile(out.data, out.at, look_up(numbers, out.pitch, row), columns, b.width, tile)
     return len(tile_vectors)
+
+
+@routine
+def multiply_runs(out: Matrix, start: Matrix, a: Indirect, b: Panels, rows: int, run: int) -> None:
+    """As `multiply`, for an A whose depths come in runs of so many neighbours.
+
+    If B is one vector wide, every multiply-add needs a load of A, and the loads set the pace. So
+    each load takes two neighbours, and serves two multiply-adds.
+    """
+    if b.width > lanes(b.data) or run % 2 or b.depth < 16:
+        multiply(out, start, a, b, rows)
+        return
+    for first in range(0, b.depth, 2 * DEPTH_BLOCK):
+        numbers = spaced(ROWS_BY_TWO, 0, len(ROWS_BY_TWO), 1)
+        for row in range(0, rows, len(ROWS_BY_TWO)):
+            if row + len(ROWS_BY_TWO) > rows:
+                numbers = spaced(ROWS_BY_TWO, 0, rows - 1 - row, 1)
+            a_rows = look_up(numbers, a.rows, a.first_row + row)
+            sums = zero_tile(b.data, ROWS_BY_TWO + ROWS_BY_TWO)
+            for k in range(first, min(first + 2 * DEPTH_BLOCK, b.depth), 2):
+                b_rows = load_each(b.data, b.at, look_up((0, 1), b.down, k))
+                sums = add_pairs(sums, a.data, a.at + item(a.depths, k), a_rows, b_rows)
+            tile = load_tile(start.data, start.at, look_up(numbers, start.pitch, row), ONE, b.width)
+            tile = add_merged(tile, sums)
+            store_tile(out.data, out.at, look_up(numbers, out.pitch, row), ONE, b.width, tile)
+        start = out
 
 
 @inline

@@ -28,7 +28,6 @@ from .tiles import (
     load_narrow,
     look_up,
     read,
-    scaled,
     spaced,
     write,
 )
@@ -67,7 +66,7 @@ def weight_grad(
     """dW as (K, F), and db. `shape` is the batch, channels and filters of the flat arrays."""
     (batch, channels, filters), members, step = shape, prod(pool.kernel), lane_count(x.dtype)
     plan = _slabs(window, pool, batch, channels)
-    parts, depth = part_count(plan.slabs, batch * prod(pool.out)), len(plan.depths)
+    parts, depth = part_count(plan.slabs.pieces, batch * prod(pool.out)), len(plan.depths)
     sums = empty((parts, round_up(depth, 9) + 1, round_up(filters, step)), x.dtype)  # dW, then db
     size = round_up(plan.size, 16) + 16
     arrays = sums.ravel(), x, dy, winners
@@ -125,13 +124,14 @@ def _weight_grad(
                 store(sums, db_at + f, step, db)
                 for k in range(0, len(depths), len(NINE)):
                     group = look_up(spaced(NINE, k, len(depths) - 1, 1), depths, 0)
+                    group = look_up(group, members, 0)
                     tile = read(sums, dw_at + k * width + f, width, NINE)
                     for i in range(windows):
                         gradient, winner = read(slab, listed_at + 2 * i * step, step, TWO)
                         corner = item(rows, (start + i) * members) * members
                         tile = add_picked(
                             tile,
-                            load_narrow(sides, corner, scaled(group, members), table),
+                            load_narrow(sides, corner, group, table),
                             winner,
                             gradient,
                         )

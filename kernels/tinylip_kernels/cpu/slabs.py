@@ -114,10 +114,10 @@ def _divisors(number: int) -> list[int]:
     return sorted({*small, *(number // d for d in small)})
 
 
-def part_count(slabs: Slabs, rows: int) -> int:
+def part_count(pieces: int, rows: int) -> int:
     """How many partial sums a weight gradient has. The shape alone decides, so that the rounding
     is the same with any number of threads."""
-    return 1 << max(min(slabs.pieces, 16, max(2, rows // 256)).bit_length() - 1, 0)
+    return 1 << max(min(pieces, 16, max(2, rows // 256)).bit_length() - 1, 0)
 
 
 def sample_groups(slabs: Slabs) -> int:

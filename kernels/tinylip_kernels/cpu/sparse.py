@@ -58,7 +58,7 @@ def weight_grad(
     """dW as (K, F), and db. `shape` is the batch, channels and filters of the flat arrays."""
     (batch, channels, filters), dtype, members = shape, x.dtype, prod(pool.kernel)
     plan, chunks, width = chunked(window, pool, batch, channels, channels, lane_count(dtype))
-    parts = part_count(plan.slabs, 4 * batch * prod(pool.out))
+    parts = part_count(plan.slabs.pieces, 4 * batch * prod(pool.out))
     held = len(GROUP) * width
     # So many windows at a time that the pixels which one group reads stay in the cache.
     block = min(max(RESIDENT // (members * min(channels, held) * dtype.itemsize), 16), 120) | 1
@@ -209,7 +209,7 @@ def _input_grad(
 def _add_patch(
     slab: Array, corner: int, group: Any, weights: Array, gradients: Any, member: int
 ) -> None:
-    """patch += Σ dy[f]·W[:, f] over the filters that this member won, for one group of the patch."""
+    """One group of patch += Σ dy[f]·W[:, f], over the filters that this member won."""
     (chunks, chunk, vector, zeros_at), (dy, at, won, won_at, filters) = group, gradients
     held, size = spaced(GROUP, 0, len(GROUP), len(vector)), len(GROUP) * len(vector)
     tile, any_won = load_narrow(slab, zeros_at, GROUP, vector), 0

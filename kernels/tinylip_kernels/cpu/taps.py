@@ -35,9 +35,9 @@ def taps_of(w: Array, window: Window, dtype: np.dtype) -> Taps:
     return Taps(data, offsets(len(data) // size, size), filters, 1, channels, filters)
 
 
-def backwards(taps: Taps, order: Any = slice(None, None, -1)) -> Taps:
-    """From the outputs to the inputs. The default order mirrors the kernel along every axis."""
-    starts = taps.starts[order].copy()
+def backwards(taps: Taps, mirrored: bool) -> Taps:
+    """From the outputs to the inputs. To reverse the taps' order mirrors every axis at once."""
+    starts = taps.starts[::-1].copy() if mirrored else taps.starts
     return Taps(taps.data, starts, taps.step, taps.pitch, taps.outputs, taps.inputs)
 
 

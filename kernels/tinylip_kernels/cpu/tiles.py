@@ -33,14 +33,12 @@ def spaced(emit: Emitter, like: Any, first: Any, last: Any, step: Any) -> Any:
 
 
 @primitive(_indices)
-def look_up(emit: Emitter, positions: Any, table: Any, first: Any) -> Any:
-    """tuple(table[first + p] for p in positions)."""
-    return [emit.builder.load(emit.address(table, (first, p), INDEX(1))) for p in positions]
-
-
-@primitive(_indices)
-def scaled(emit: Emitter, positions: Any, factor: Any) -> Any:
-    return [emit.builder.mul(position, factor) for position in positions]
+def look_up(emit: Emitter, numbers: Any, axis: Any, first: Any) -> Any:
+    """Where entry first + n of an axis lies, for each n. An axis is a table, or just a step."""
+    builder = emit.builder
+    if isinstance(axis, tuple):
+        return [builder.load(emit.address(axis, (first, n), INDEX(1))) for n in numbers]
+    return [builder.add(builder.mul(first, axis), builder.mul(n, axis)) for n in numbers]
 
 
 @primitive(
@@ -89,6 +87,42 @@ def add_outer(emit: Emitter, tile: Any, array: Any, at: Any, rows: Any, vectors:
         updated += [emit.call("fmuladd", v.type, scalars, v, next(sums)) for v in vectors]
     emit.forbid_unrolling()
     return updated
+
+
+@primitive(lambda tile, *_: tile)
+def add_pairs(emit: Emitter, tile: Any, array: Any, at: Any, rows: Any, vectors: Any) -> Any:
+    """Two steps of the depth at once, with the two neighbours at array[at + rows[r]].
+
+    The even lanes take the first step and the odd lanes the second, so each row has two sums.
+    """
+    lanes, sums, updated = vectors[0].type.count, iter(tile), []
+    group = min(lanes, 4)  # shuffles within 16 bytes are the cheapest
+    picks = [n - n % group + n % group // 2 + n % 2 * lanes for n in range(lanes)]
+    halves = [emit.shuffle(*vectors, [n + shift for n in picks]) for shift in (0, group // 2)]
+    for row in rows:
+        pair = emit.load(array, (row, at), 2)
+        pairs = emit.shuffle(pair, pair, [0, 1] * (lanes // 2))
+        updated += [emit.call("fmuladd", v.type, pairs, v, next(sums)) for v in halves]
+    emit.forbid_unrolling()
+    return updated
+
+
+@primitive(lambda tile, _: tile)
+def add_merged(emit: Emitter, tile: Any, pair_sums: Any) -> Any:
+    """Add to each row of the tile its even and odd sums from `add_pairs`."""
+    lanes, updated = tile[0].type.count, []
+    group, half = min(lanes, 4), min(lanes, 4) // 2
+    picks = [n - n % group + n % half * 2 + n % group // half * lanes for n in range(lanes)]
+    for start, *halves in zip(tile, pair_sums[::2], pair_sums[1::2], strict=True):
+        even, odd = (emit.shuffle(*halves, [n + shift for n in picks]) for shift in (0, 1))
+        updated.append(emit.builder.fadd(start, emit.builder.fadd(even, odd)))
+    return updated
+
+
+@primitive(lambda array, like: types.UniTuple(vector_of(array), len(like)))
+def zero_tile(emit: Emitter, _: Any, like: Any) -> Any:
+    """As many vectors of zeros, in the array's dtype, as `like` is long."""
+    return [emit.context.get_value_type(emit.signature.return_type.dtype)(None)] * len(like)
 
 
 @primitive(lambda tile, *_: tile)

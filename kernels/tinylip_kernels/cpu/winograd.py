@@ -7,7 +7,7 @@ import numpy as np
 from tinylip_kernels import Array
 
 from . import winograd_thin
-from .gemm import Indirect, Matrix, Panels, multiply, offsets
+from .gemm import Indirect, Matrix, Panels, multiply, multiply_runs, offsets
 from .memory import aligned, lane_count, round_up
 from .pool import pool_members
 from .slabs import Places, Slabs, locate, transfer
@@ -134,7 +134,7 @@ def _convolve(
                         channels,
                         width,
                     )
-                    multiply(products, bias, inputs, w, band)
+                    multiply_runs(products, bias, inputs, w, band, channels)
                 for i in range(band):
                     m, out = m_at + i * m_pitch, y_at + i * outputs * width
                     for f in range(0, width, lanes(x)):

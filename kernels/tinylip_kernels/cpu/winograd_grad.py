@@ -35,7 +35,7 @@ def weight_grad(x: Array, dy: Array, filters: int, tiled: Tiled) -> Array:
         plan.slabs.pieces * plan.slabs.piece_rows,
     )
     # A task takes one part of the tiles, and one block of the channels.
-    parts = part_count(plan.slabs, 4 * rows // taps)
+    parts = part_count(plan.slabs.pieces, 4 * rows // taps)
     block = round_up(ceil_div(channels, ceil_div(points * channels * filters, RESIDENT)), step)
     block = max(block, min(round_up(channels, step), 32))
     sums = empty((parts, taps, channels, filters), dtype)

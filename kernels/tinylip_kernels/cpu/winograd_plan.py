@@ -51,7 +51,7 @@ def tile(
     thin = len(axes) == 3 and gap.max() == 1 and channels <= THIN
     if thin:
         cost = 96 * channels * filters * (1.3 * count + 32)
-    if cost > direct:
+    if cost > direct * (1 if pool or thin else _share_inside(window)):
         return None
 
     block = tuple((size * gap).tolist())
@@ -69,3 +69,12 @@ def tile(
         steps, 1 if thin else points // PLANE, int(pooled.prod()), band, bool(thin), 2 ** len(axes)
     )
     return plan._replace(rows=corners.ravel()), tiling, places
+
+
+def _share_inside(window: Window) -> float:
+    """How many of the taps fall on the input and not on its padding, at a stride of 1."""
+    share = 1.0
+    for size, kernel, _, dilation, padding, out in zip(*window, strict=True):
+        starts = np.arange(kernel) * dilation - padding
+        share *= (np.clip(starts + out, 0, size) - np.clip(starts, 0, size)).mean() / out
+    return share
