@@ -52,9 +52,16 @@ def check_bounds(array: Array, index: tuple[Any, ...]) -> None:
         np.empty(array.shape, dtype=[])[tuple(on_host)]
 
 
+def rows_of(array: Array) -> Array:
+    """(..., C) as (rows, C)."""
+    return array if array.ndim == 2 else array.reshape(prod(array.shape[:-1]), array.shape[-1])
+
+
 def reduced(shape: tuple[int, ...], axis: Axes) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """The axes of a reduction, and its result's shape with those axes kept as ones."""
-    axes = normalize_axis_tuple(range(len(shape)) if axis is None else axis, len(shape))
+    if axis is None:
+        return tuple(range(len(shape))), (1,) * len(shape)
+    axes = normalize_axis_tuple(axis, len(shape))
     return axes, tuple(1 if axis in axes else size for axis, size in enumerate(shape))
 
 

@@ -7,10 +7,10 @@ each ∂L/∂xᵢ: one step of the chain rule. `backpropagate` takes those steps
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Collection, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, TypeAlias
+from functools import wraps
+from typing import TYPE_CHECKING, ParamSpec, TypeAlias, TypeVar
 
 if TYPE_CHECKING:
     from tinylip.tensor import Tensor
@@ -21,6 +21,9 @@ Grads: TypeAlias = "Sequence[Tensor | None]"  # for each input, its gradient or 
 # backward(∂L/∂y, y, needs). It is handed y because a closure that held its own output would form
 # a reference cycle, and the graph's memory would wait for the garbage collector.
 Backward: TypeAlias = "Callable[[Tensor, Tensor, Needs], Grads]"
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 clock = itertools.count(1)  # orders the ops, and the writes that an optimizer makes between them
 recording = ContextVar("recording", default=True)  # each thread has its own
@@ -60,16 +63,28 @@ class Observer:
 observers: ContextVar[tuple[Observer, ...]] = ContextVar("observers", default=())
 
 
-@contextmanager
-def set_recording(enabled: bool) -> Iterator[None]:
-    token = recording.set(enabled)
-    try:
-        yield
-    finally:
-        recording.reset(token)
+class set_recording:
+    """Switch the graph on or off within a block, or within the function that this decorates."""
+
+    def __init__(self, enabled: bool) -> None:
+        self.enabled = enabled
+
+    def __enter__(self) -> None:
+        self.token = recording.set(self.enabled)
+
+    def __exit__(self, *_: object) -> None:
+        recording.reset(self.token)
+
+    def __call__(self, function: Callable[P, T]) -> Callable[P, T]:
+        @wraps(function)
+        def switched(*arguments: P.args, **options: P.kwargs) -> T:
+            with set_recording(self.enabled):
+                return function(*arguments, **options)
+
+        return switched
 
 
-def no_grad() -> AbstractContextManager[None]:
+def no_grad() -> set_recording:
     """Build no graph within the block, or within the function that this decorates."""
     return set_recording(False)
 
@@ -109,7 +124,7 @@ def _plan(
 ) -> tuple[list[tuple[Tensor, Node]], set[Tensor]]:
     """The steps between the targets and `root`, oldest first, and the tensors on those paths."""
     # No op that is older than all the targets can depend on one.
-    horizon = min((x.node.time if x.node else 0 for x in targets or ()), default=0)
+    horizon = min([x.node.time if x.node else 0 for x in targets]) if targets else 0
     steps, seen, stack = [], {root}, [root]
     while stack:  # a loop, because recursion would overflow on a long chain
         output = stack.pop()

@@ -108,12 +108,17 @@ class Tensor:
 
     def assign(self, values: Operand) -> None:
         """Overwrite a leaf's values. Graphs that used the old ones refuse to run backward."""
+        latest = operands(self, values)[1].data
+        self.for_writing()[...] = latest
+
+    def for_writing(self) -> Array:
+        """A leaf's array, noted as changed, for a caller who is about to write into it."""
         if self.node is not None:
             raise RuntimeError(f"only a leaf can be assigned to, but '{self.node.name}' made this")
         for observer in observers.get():
             observer.before_assign(self)
-        self.data[...] = operands(self, values)[1].data
         self.last_write[0] = next(clock)
+        return self.data
 
     # ---- Arithmetic. The walk undoes broadcasting, so no rule here has to.
 
@@ -427,8 +432,10 @@ class Tensor:
 def record(name: str, value: Array, inputs: tuple[Tensor, ...], backward: Backward) -> Tensor:
     """Make an op's result, and put it in the graph if any input requires a gradient."""
     output = Tensor.wrap(value)
-    if recording.get() and any([x.requires_grad for x in inputs]):
-        output.node, output.requires_grad = Node(name, inputs, backward), True
+    for x in inputs if recording.get() else ():
+        if x.requires_grad:
+            output.node, output.requires_grad = Node(name, inputs, backward), True
+            break
     for observer in observers.get():
         observer.forward(name, inputs, output)
     return output
@@ -485,11 +492,11 @@ def gradients(
             "under no_grad(), or it is a gradient that was taken without create_graph=True"
         )
     if upstream is None:
-        if root.size != 1:
+        if root.data.size != 1:
             raise ValueError(f"a result of shape {root.shape} needs an upstream gradient, or sum()")
-        upstream = Tensor.wrap(np.ones_like(root.data))
+        upstream = Tensor.wrap(_filled(root.data.copy(), 1))
     _, upstream = operands(root, upstream)
-    if upstream.shape != root.shape:
+    if upstream.data.shape != root.data.shape:
         raise ValueError(f"the upstream gradient has shape {upstream.shape}, not {root.shape}")
     found = backpropagate(root, upstream, targets, create_graph, retain_graph)
     taken = {id(upstream.last_write)}  # tensors that share memory share this list
@@ -511,12 +518,16 @@ def operands(*values: Operand) -> tuple[Tensor, ...]:
     Numbers, arrays and integer Tensors follow the float Tensors. Those must already agree.
     """
     first: Any = values[0]
-    if isinstance(first, Tensor) and first.data.dtype.kind == "f":
-        kind, dtype = type(first.data), first.data.dtype
+    if isinstance(first, Tensor) and first.data.dtype.kind == "f":  # the usual case, made quick
+        kind, dtype, numbers = type(first.data), first.data.dtype, False
         for x in values:
             if not (isinstance(x, Tensor) and type(x.data) is kind and x.data.dtype == dtype):
-                break
+                numbers = type(x) in (int, float)
+                if not numbers:
+                    break
         else:
+            if numbers:
+                return tuple([_conformed(x, first, dtype) for x in values])
             return values  # type: ignore[return-value]
     tensors = [x for x in values if isinstance(x, Tensor)] or [Tensor(first)]
     if len({x.device for x in tensors}) > 1:
@@ -531,11 +542,18 @@ def operands(*values: Operand) -> tuple[Tensor, ...]:
 
 def _conformed(value: Operand, like: Tensor, dtype: np.dtype[Any]) -> Tensor:
     if isinstance(value, Tensor):
-        return value if value.dtype == dtype else value.astype(dtype)
+        return value if value.data.dtype == dtype else value.astype(dtype)
     if isinstance(value, int | float | np.floating | np.integer):
         # CuPy would take shape=() to mean the shape of `like`.
-        return Tensor.wrap(np.full_like(like.data, value, dtype, "C", shape=1).reshape(()))
+        return Tensor.wrap(
+            _filled(np.empty_like(like.data, dtype, "C", shape=1), value).reshape(())
+        )
     return Tensor.wrap(to_device(copy_in(value, dtype), like.device))
+
+
+def _filled(array: Array, value: Any) -> Array:
+    array.fill(value)
+    return array
 
 
 def _compare(comparison: np.ufunc, a: Tensor, b: Any) -> Tensor:

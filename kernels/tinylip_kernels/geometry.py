@@ -16,6 +16,7 @@ from tinylip_kernels.backends import is_readable
 
 Shape: TypeAlias = tuple[int, ...]
 PerAxis: TypeAlias = int | tuple[int, ...]
+Running: TypeAlias = tuple[Array, Array, float] | None  # batch norm's mean, variance and momentum
 
 DEAD = 255  # the winner of a fused pooling window in which ReLU let nothing through
 GATES = {"rnn": 1, "lstm": 4, "gru": 3}  # blocks of H columns in a cell's weights
@@ -156,7 +157,11 @@ def expect(name: str, array: Array, shape: Shape, dtype: Any) -> None:
 
 def expect_range(name: str, values: Array, low: int, high: int) -> None:
     """Check that every integer in `values` lies in low..high, both included."""
-    if values.size and is_readable(values) and (values.min() < low or values.max() > high):
+    if not (values.size and is_readable(values)):
+        return
+    few = values.size <= 64 and values.dtype.kind in "iu"  # Python is through those before NumPy
+    ends = values.ravel().tolist() if few else (values.min(), values.max())
+    if min(ends) < low or max(ends) > high:
         wrong = sorted(set(values[(values < low) | (values > high)].tolist()))
         raise ValueError(f"{name} must be between {low} and {high}, but include {wrong[:8]}")
 

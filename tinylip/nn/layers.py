@@ -8,7 +8,7 @@ import numpy as np
 from tinylip import ops
 from tinylip.nn.init import Initialiser, check_sizes, initial, xavier, zeros
 from tinylip.nn.module import Buffer, Module, Parameter
-from tinylip.ops.norm import check_channels
+from tinylip.ops.norm import check_channels, normalise
 from tinylip.tensor import Operand, Tensor, operands
 
 
@@ -104,9 +104,5 @@ class BatchNorm(Module):
             check_channels(x, weight, bias)
             scale = weight / ops.sqrt(self.running_var + self.eps)
             return x * scale + (bias - self.running_mean.copy() * scale)
-        y, mean, variance = ops.batch_norm(x, self.weight, self.bias, self.eps)
-        count = y.size // y.shape[-1]
-        unbiased = variance.data * (count / (count - 1))
-        for running, latest in (self.running_mean, mean.data), (self.running_var, unbiased):
-            running.assign(Tensor.wrap(running.data + self.momentum * (latest - running.data)))
-        return y
+        running = self.running_mean, self.running_var
+        return normalise(x, self.weight, self.bias, self.eps, *running, momentum=self.momentum)[0]

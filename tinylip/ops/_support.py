@@ -14,13 +14,14 @@ from tinylip_kernels.geometry import Shape, expect, expect_range
 
 def integers(name: str, values: Operand, shape: Shape, low: int, high: int, like: Tensor) -> Array:
     """Labels or lengths as int64 on the device of `like`, checked to lie in low..high."""
-    array = values.copy() if type(values) is np.ndarray else Tensor(values).data
+    array = values.data if isinstance(values, Tensor) else values
+    array = array.copy() if type(array) is np.ndarray else Tensor(values).data
     if array.size and array.dtype.kind not in "iu":
         raise TypeError(f"{name} must be integers, not {array.dtype}")
     array = array.astype(np.int64, copy=False)
     expect(name, array, shape, np.int64)
     expect_range(name, array, low, high)
-    return to_device(array, like.device)
+    return array if type(array) is type(like.data) else to_device(array, like.device)
 
 
 def hashable(setting: Any) -> Any:

@@ -10,7 +10,7 @@ from typing import TypeAlias
 from tinylip.autograd import Grads, Needs
 from tinylip.ops._support import hashable
 from tinylip.ops.dense import bias_grad, check_bias, with_bias
-from tinylip.ops.folding import folded_input, folded_weights, unfolded
+from tinylip.ops.folding import folded, unfolded
 from tinylip.tensor import Operand, Tensor, record
 from tinylip_kernels.backends import kernels_for
 from tinylip_kernels.geometry import PerAxis, Window, conv_window, transposed_window
@@ -28,8 +28,9 @@ def convolve(window: Window, x: Tensor, w: Tensor, *bias: Tensor) -> Tensor:
             bias_grad(dy) if bias and needs[2] else None,
         )
 
-    y = kernels_for(x.data).conv_forward(x.data, w.data, bias[0].data if bias else None, window)
-    return record("conv", y, (x, w, *bias), backward)
+    b = bias[0].data if bias else None
+    y = kernels_for(x.data).conv_forward(folded(x.data), folded(w.data, 0), b, window)
+    return record("conv", unfolded(y, x.data), (x, w, *bias), backward)
 
 
 def input_grad(window: Window, dy: Tensor, w: Tensor, *bias: Tensor) -> Tensor:
@@ -43,8 +44,8 @@ def input_grad(window: Window, dy: Tensor, w: Tensor, *bias: Tensor) -> Tensor:
         )
 
     b = bias[0].data if bias else None
-    dx = kernels_for(w.data).conv_input_grad(dy.data, w.data, window, b)
-    return record("conv transpose", dx, (dy, w, *bias), backward)
+    dx = kernels_for(w.data).conv_input_grad(folded(dy.data), folded(w.data, 0), window, b)
+    return record("conv transpose", unfolded(dx, dy.data), (dy, w, *bias), backward)
 
 
 def weight_grad(window: Window, x: Tensor, dy: Tensor) -> Tensor:
@@ -54,8 +55,8 @@ def weight_grad(window: Window, x: Tensor, dy: Tensor) -> Tensor:
         d_x = input_grad(window, dy, w) if needs[0] else None
         return d_x, convolve(window, x, w) if needs[1] else None
 
-    dw = kernels_for(x.data).conv_weight_grad(x.data, dy.data, window)
-    return record("conv weight gradient", dw, (x, dy), backward)
+    dw = kernels_for(x.data).conv_weight_grad(folded(x.data), folded(dy.data), window)
+    return record("conv weight gradient", unfolded(dw, x.data, 0), (x, dy), backward)
 
 
 def conv(
@@ -71,7 +72,7 @@ def conv(
     x, w, bias = with_bias(x, w, b)
     window = conv_window(dims, x.shape, w.shape, *map(hashable, (stride, padding, dilation)))
     check_bias(bias, w.shape[-1])
-    return unfolded(convolve(window, folded_input(x), folded_weights(w), *bias), dims)
+    return convolve(window, x, w, *bias)
 
 
 def conv_transpose(dims: int, x: Operand, w: Operand, b: Operand | None, *how: PerAxis) -> Tensor:
@@ -79,7 +80,7 @@ def conv_transpose(dims: int, x: Operand, w: Operand, b: Operand | None, *how: P
     x, w, bias = with_bias(x, w, b)
     window = transposed_window(dims, x.shape, w.shape, *map(hashable, how))
     check_bias(bias, w.shape[-2])
-    return unfolded(input_grad(window, folded_input(x), folded_weights(w), *bias), dims)
+    return input_grad(window, x, w, *bias)
 
 
 def conv1d(

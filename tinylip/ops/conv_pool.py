@@ -9,7 +9,7 @@ from tinylip.ops import elementwise
 from tinylip.ops._support import hashable, replay
 from tinylip.ops.conv import Padding, convolve
 from tinylip.ops.dense import check_bias, with_bias
-from tinylip.ops.folding import folded_input, folded_weights, unfolded
+from tinylip.ops.folding import folded, unfolded
 from tinylip.ops.pool import maxima
 from tinylip.tensor import Operand, Tensor, record
 from tinylip_kernels.backends import kernels_for
@@ -38,7 +38,7 @@ def conv_pool(
     how = map(hashable, (pool, pool_stride, pool_padding, ceil_mode))
     pooling = pool_window(dims, convolved, *how)
     run = _fused if can_fuse(pooling) else _plain
-    return unfolded(run(window, pooling, relu, folded_input(x), folded_weights(w), *bias), dims)
+    return run(window, pooling, relu, x, w, *bias)
 
 
 def _plain(window: Window, pool: Window, relu: bool, x: Tensor, w: Tensor, *bias: Tensor) -> Tensor:
@@ -47,19 +47,21 @@ def _plain(window: Window, pool: Window, relu: bool, x: Tensor, w: Tensor, *bias
 
 
 def _fused(window: Window, pool: Window, relu: bool, x: Tensor, w: Tensor, *bias: Tensor) -> Tensor:
-    kernels = kernels_for(x.data)
+    kernels, inputs, weights = kernels_for(x.data), folded(x.data), folded(w.data, 0)
     b = bias[0].data if bias else None
-    y, winners = kernels.conv_pool_forward(x.data, w.data, b, window, pool, relu)
+    y, winners = kernels.conv_pool_forward(inputs, weights, b, window, pool, relu)
 
     def backward(dy: Tensor, _: Tensor, needs: Needs) -> Grads:
         if recording.get():
             return replay(lambda *xs: _plain(window, pool, relu, *xs), (x, w, *bias), dy, needs)
-        dx = dw = db = None
+        grads: list[Tensor | None] = [None] * 3
         if needs[0]:
-            dx = Tensor.wrap(kernels.conv_pool_input_grad(dy.data, winners, w.data, window, pool))
+            dx = kernels.conv_pool_input_grad(folded(dy.data), winners, weights, window, pool)
+            grads[0] = Tensor.wrap(unfolded(dx, x.data))
         if any(needs[1:]):
-            arrays = kernels.conv_pool_weight_grad(x.data, dy.data, winners, window, pool)
-            dw, db = map(Tensor.wrap, arrays)
-        return dx, dw, db
+            dw, db = kernels.conv_pool_weight_grad(inputs, folded(dy.data), winners, window, pool)
+            grads[1:] = Tensor.wrap(unfolded(dw, w.data, 0)), Tensor.wrap(db)
+        return grads
 
-    return record("conv pool relu" if relu else "conv pool", y, (x, w, *bias), backward)
+    name = "conv pool relu" if relu else "conv pool"
+    return record(name, unfolded(y, x.data), (x, w, *bias), backward)

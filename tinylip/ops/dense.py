@@ -1,7 +1,6 @@
 """The fully connected layer."""
 
-from math import prod
-
+from tinylip.arrays import rows_of
 from tinylip.autograd import Grads, Needs, recording
 from tinylip.ops._support import replay
 from tinylip.tensor import Operand, Tensor, operands, record
@@ -14,23 +13,24 @@ def dense(x: Operand, w: Operand, b: Operand | None = None) -> Tensor:
     With the other axes as rows: ∂L/∂x = G·Wᵀ, ∂L/∂W = xᵀ·G, and ∂L/∂b is the sum of G's rows.
     """
     x, w, bias = with_bias(x, w, b)
-    if w.ndim != 2 or x.shape[-1:] != w.shape[:1]:
-        raise ValueError(f"weights of shape {w.shape} do not fit an input of shape {x.shape}")
-    check_bias(bias, w.shape[1])
-    kernels, rows = kernels_for(x.data), x.data.reshape(prod(x.shape[:-1]), x.shape[-1])
+    shape, weights = x.data.shape, w.data
+    if weights.ndim != 2 or shape[-1:] != weights.shape[:1]:
+        raise ValueError(f"weights of shape {w.shape} do not fit an input of shape {shape}")
+    check_bias(bias, weights.shape[1])
+    kernels, rows = kernels_for(weights), rows_of(x.data)
 
     def backward(grad: Tensor, _: Tensor, needs: Needs) -> Grads:
         if recording.get():
             return replay(lambda x, w, b=0: x @ w + b, (x, w, *bias), grad, needs)
-        g = grad.data.reshape(len(rows), w.shape[1])
+        g = rows_of(grad.data)
         return (
-            Tensor.wrap(kernels.matmul(g, w.data.T).reshape(x.shape)) if needs[0] else None,
+            Tensor.wrap(kernels.matmul(g, weights.T).reshape(shape)) if needs[0] else None,
             Tensor.wrap(kernels.matmul(rows.T, g)) if needs[1] else None,
             Tensor.wrap(kernels.column_sums(g)) if bias and needs[2] else None,
         )
 
-    y = kernels.matmul(rows, w.data, bias[0].data if bias else None)
-    return record("dense", y.reshape(*x.shape[:-1], w.shape[1]), (x, w, *bias), backward)
+    y = kernels.matmul(rows, weights, bias[0].data if bias else None)
+    return record("dense", y.reshape(shape[:-1] + y.shape[1:]), (x, w, *bias), backward)
 
 
 def with_bias(x: Operand, w: Operand, b: Operand | None) -> tuple[Tensor, Tensor, list[Tensor]]:
@@ -40,12 +40,11 @@ def with_bias(x: Operand, w: Operand, b: Operand | None) -> tuple[Tensor, Tensor
 
 
 def check_bias(bias: list[Tensor], outputs: int) -> None:
-    if bias and bias[0].shape != (outputs,):
+    if bias and bias[0].data.shape != (outputs,):
         raise ValueError(f"the bias must have shape {(outputs,)}, not {bias[0].shape}")
 
 
 def bias_grad(grad: Tensor) -> Tensor:
     """A bias is added at every position, so its gradient is the sum over all but the last axis."""
-    rows = grad.as_matrix()
-    value = kernels_for(rows.data).column_sums(rows.data)
-    return record("bias gradient", value, (rows,), lambda g, *_: (g.broadcast_to(rows.shape),))
+    value = kernels_for(grad.data).column_sums(rows_of(grad.data))
+    return record("bias gradient", value, (grad,), lambda g, *_: (g.broadcast_to(grad.shape),))

@@ -1,16 +1,20 @@
-"""Kernels know three spatial axes. Fewer are folded into three, and unfolded afterwards."""
+"""Kernels know three spatial axes. Fewer become three by way of axes of size one after the first.
 
-from tinylip.tensor import Tensor
-from tinylip_kernels.geometry import fold, unfold
+`first` is where the spatial axes start: at 1 in a batch, and at 0 in weights.
+"""
 
-
-def folded_input(x: Tensor) -> Tensor:
-    return x if x.ndim == 5 else x.reshape(x.shape[0], *fold(x.shape[1:-1]), x.shape[-1])
+from tinylip_kernels import Array
 
 
-def folded_weights(w: Tensor) -> Tensor:
-    return w if w.ndim == 5 else w.reshape(*fold(w.shape[:-2]), *w.shape[-2:])
+def folded(array: Array, first: int = 1) -> Array:
+    if array.ndim == 5:
+        return array
+    shape = array.shape
+    return array.reshape(shape[: first + 1] + (1,) * (5 - len(shape)) + shape[first + 1 :])
 
 
-def unfolded(y: Tensor, dims: int) -> Tensor:
-    return y if dims == 3 else y.reshape(y.shape[0], *unfold(y.shape[1:-1], dims), y.shape[-1])
+def unfolded(array: Array, like: Array, first: int = 1) -> Array:
+    """Back to as many axes as `like` has."""
+    if like.ndim == 5:
+        return array
+    return array.reshape(array.shape[: first + 1] + array.shape[first + 6 - like.ndim :])

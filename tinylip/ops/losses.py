@@ -22,27 +22,28 @@ def cross_entropy(logits: Operand, targets: Operand, label_smoothing: float = 0.
     (logits,) = operands(logits)
     if not 0 <= label_smoothing <= 1:
         raise ValueError(f"label_smoothing must be between 0 and 1, not {label_smoothing}")
-    if not logits.ndim or not logits.size:
-        raise ValueError(f"logits need a sample and a class, but have shape {logits.shape}")
-    classes = logits.shape[-1]
-    if np.shape(targets.data if isinstance(targets, Tensor) else targets) == logits.shape:
+    shape = logits.data.shape
+    if not shape or 0 in shape:
+        raise ValueError(f"logits need a sample and a class, but have shape {shape}")
+    classes = shape[-1]
+    if (targets.data.shape if isinstance(targets, Tensor) else np.shape(targets)) == shape:
         _, probabilities = operands(logits, targets)
         smoothed = (1 - label_smoothing) * probabilities + label_smoothing / classes
         return -(smoothed * log_softmax(logits)).sum(axis=-1).mean()
 
-    labels = integers("labels", targets, logits.shape[:-1], 0, classes - 1, like=logits)
+    labels = integers("labels", targets, shape[:-1], 0, classes - 1, like=logits)
     rows = logits.as_matrix()
-    kernel = kernels_for(rows.data).cross_entropy
+    kernel, count = kernels_for(rows.data).cross_entropy, labels.size
     losses, errors = kernel(rows.data, labels.reshape(-1), float(label_smoothing))
 
     def backward(grad: Tensor, _: Tensor, needs: Needs) -> Grads:
         """softmax − target. The target is constant, so only softmax has a further derivative."""
         if not recording.get():
-            return (Tensor.wrap(errors * (grad.data / len(rows))),)
+            return (Tensor.wrap(errors * (grad.data[()] / count)),)
         probabilities = softmax(rows)
-        return ((probabilities - probabilities.detach() + errors) * (grad / len(rows)),)
+        return ((probabilities - probabilities.detach() + errors) * (grad / count),)
 
-    return record("cross entropy", losses.sum() / len(rows), (rows,), backward)
+    return record("cross entropy", losses.sum() / count, (rows,), backward)
 
 
 def binary_cross_entropy(probabilities: Operand, targets: Operand) -> Tensor:

@@ -2,10 +2,12 @@
 
 from functools import partial
 
+from tinylip.arrays import rows_of
 from tinylip.autograd import Grads, Needs, recording
 from tinylip.ops._support import replay
 from tinylip.ops.elementwise import sqrt
 from tinylip.tensor import Operand, Tensor, operands, record
+from tinylip_kernels import Array
 from tinylip_kernels.backends import kernels_for
 
 
@@ -16,33 +18,43 @@ def batch_norm(
 
     Returns y, and μ and σ² as constants.
     """
-    x, gamma, beta = operands(x, gamma, beta)
+    y, mean, variance = normalise(x, gamma, beta, eps)
+    return y, Tensor(mean), Tensor(variance)
+
+
+def normalise(
+    x: Operand, gamma: Operand, beta: Operand, eps: float, *running: Tensor, momentum: float = 0.0
+) -> tuple[Tensor, Array, Array]:
+    """As `batch_norm`. A `running` mean and variance move towards the batch's by `momentum`."""
+    x, gamma, beta, *averages = operands(x, gamma, beta, *running)
     check_channels(x, gamma, beta)
     if not eps >= 0:
         raise ValueError(f"eps must not be negative, but is {eps}")
-    rows = x.as_matrix()
+    kernels, rows, shape = kernels_for(x.data), rows_of(x.data), x.data.shape
     if len(rows) < 2:
-        raise ValueError(f"batch norm needs 2 or more values per channel to train, not {x.shape}")
-    kernels = kernels_for(x.data)
-    y, mean, variance = kernels.batch_norm_forward(rows.data, gamma.data, beta.data, eps)
+        raise ValueError(f"batch norm needs 2 or more values per channel to train, not {shape}")
+    update = (averages[0].for_writing(), averages[1].for_writing(), momentum) if running else None
+    y, mean, variance = kernels.batch_norm_forward(rows, gamma.data, beta.data, eps, update)
 
     def backward(grad: Tensor, _: Tensor, needs: Needs) -> Grads:
         if recording.get():
-            return replay(partial(_plain, eps), (rows, gamma, beta), grad, needs)
-        arrays = kernels.batch_norm_backward(grad.data, rows.data, gamma.data, mean, variance, eps)
-        return [Tensor.wrap(array) for array in arrays]
+            return replay(partial(_plain, eps), (x, gamma, beta), grad, needs)
+        dx, d_gamma, d_beta = kernels.batch_norm_backward(
+            rows_of(grad.data), rows, gamma.data, mean, variance, eps
+        )
+        return Tensor.wrap(dx.reshape(shape)), Tensor.wrap(d_gamma), Tensor.wrap(d_beta)
 
-    output = record("batch norm", y, (rows, gamma, beta), backward)
-    return output.reshape(x.shape), Tensor(mean), Tensor(variance)
+    return record("batch norm", y.reshape(shape), (x, gamma, beta), backward), mean, variance
 
 
 def _plain(eps: float, x: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
-    centred = x - x.mean(axis=0)
-    return gamma * centred / sqrt((centred * centred).mean(axis=0) + eps) + beta
+    axes = range(x.ndim - 1)
+    centred = x - x.mean(axes)
+    return gamma * centred / sqrt((centred * centred).mean(axes) + eps) + beta
 
 
 def check_channels(x: Tensor, gamma: Tensor, beta: Tensor) -> None:
-    if x.ndim < 2 or not gamma.shape == beta.shape == x.shape[-1:]:
+    if x.data.ndim < 2 or not gamma.data.shape == beta.data.shape == x.data.shape[-1:]:
         raise ValueError(
             f"batch norm with a scale {gamma.shape} and a shift {beta.shape} does not fit an "
             f"input of shape {x.shape}: channels come last, after the batch axis"

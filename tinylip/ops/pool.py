@@ -6,7 +6,7 @@ import numpy as np
 
 from tinylip.autograd import Grads
 from tinylip.ops._support import hashable
-from tinylip.ops.folding import folded_input, unfolded
+from tinylip.ops.folding import folded, unfolded
 from tinylip.tensor import Operand, Tensor, operands, record
 from tinylip_kernels import Array
 from tinylip_kernels.backends import kernels_for
@@ -15,7 +15,8 @@ from tinylip_kernels.geometry import PerAxis, Window, pool_window
 
 def maxima(pool: Window, x: Tensor) -> Tensor:
     """Only a window's winner affects its maximum, so it takes the whole gradient."""
-    y, winners = kernels_for(x.data).max_pool_forward(x.data, pool)
+    y, winners = kernels_for(x.data).max_pool_forward(folded(x.data), pool)
+    y = unfolded(y, x.data)
     return record("max pool", y, (x,), lambda dy, *_: (_to_winners(pool, dy, winners),))
 
 
@@ -26,34 +27,33 @@ def _to_winners(pool: Window, dy: Tensor, winners: Array) -> Tensor:
         batch, channels = grad.shape[0], grad.shape[-1]
         samples = np.arange(batch).reshape(batch, 1, 1, 1, 1)
         positions = grad.reshape(batch, prod(pool.size), channels)
-        return (positions[samples, winners, np.arange(channels)],)
+        return (positions[samples, winners, np.arange(channels)].reshape(dy.shape),)
 
-    dx = kernels_for(dy.data).max_pool_backward(dy.data, winners, pool)
-    return record("max unpool", dx, (dy,), backward)
+    dx = kernels_for(dy.data).max_pool_backward(folded(dy.data), winners, pool)
+    return record("max unpool", unfolded(dx, dy.data), (dy,), backward)
 
 
 def averages(pool: Window, x: Tensor) -> Tensor:
     """Every member of a window takes an equal share of its gradient."""
-    y = kernels_for(x.data).avg_pool_forward(x.data, pool)
+    y = unfolded(kernels_for(x.data).avg_pool_forward(folded(x.data), pool), x.data)
     return record("average pool", y, (x,), lambda dy, *_: (_to_members(pool, dy),))
 
 
 def _to_members(pool: Window, dy: Tensor) -> Tensor:
-    dx = kernels_for(dy.data).avg_pool_backward(dy.data, pool)
+    dx = unfolded(kernels_for(dy.data).avg_pool_backward(folded(dy.data), pool), dy.data)
     return record("average unpool", dx, (dy,), lambda grad, *_: (averages(pool, grad),))
 
 
 def max_pool(dims: int, x: Operand, *how: PerAxis | None) -> Tensor:
     """`how` is the kernel, stride, padding and ceil mode. The first of equal maxima wins."""
     (x,) = operands(x)
-    return unfolded(maxima(pool_window(dims, x.shape, *map(hashable, how)), folded_input(x)), dims)
+    return maxima(pool_window(dims, x.shape, *map(hashable, how)), x)
 
 
 def avg_pool(dims: int, x: Operand, *how: PerAxis | None) -> Tensor:
     """`how` is the kernel, stride, padding and ceil mode. Padding counts as zeros."""
     (x,) = operands(x)
-    pool = pool_window(dims, x.shape, *map(hashable, how))
-    return unfolded(averages(pool, folded_input(x)), dims)
+    return averages(pool_window(dims, x.shape, *map(hashable, how)), x)
 
 
 def max_pool1d(

@@ -35,6 +35,14 @@ def flat(name: str, array: Array, shape: Shape, dtype: Any) -> Array:
     return array.ravel() if array.flags.carray else array.flatten()
 
 
+def in_place(name: str, array: Array, shape: Shape, dtype: Any) -> Array:
+    """As `flat`, for an array that is written to."""
+    if array.shape != shape or array.dtype != dtype or not array.flags.carray:
+        expect(name, array, shape, dtype)
+        raise ValueError(f"{name} is updated in place, so it must be contiguous and writable")
+    return array.ravel()
+
+
 def float_type(array: Array) -> np.dtype[Any]:
     if array.dtype not in FLOATS:
         raise TypeError(f"kernels take float32 or float64, not {array.dtype}")

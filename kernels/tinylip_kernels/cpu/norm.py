@@ -5,15 +5,18 @@ out over one such period. Then every lane is busy, with 3 channels as with 64.
 """
 
 from functools import lru_cache
-from math import lcm
+from math import lcm, sqrt
+from typing import Any
 
 import numpy as np
 
 from tinylip_kernels import Array
+from tinylip_kernels.geometry import Running
 
-from .jit import inline
-from .memory import ceil_div, empty, flat, float_type
-from .threads import kernel, share, task_count
+from .jit import inline, routine
+from .memory import NOTHING, ceil_div, empty, flat, float_type, in_place
+from .slabs import add_run
+from .threads import THREADS, driver, share, spread, tasks_for
 from .vectors import clear, item, lanes, load, put, store
 
 COST = 8  # of reading an element, in multiply-adds
@@ -25,46 +28,126 @@ def column_sums(x: Array) -> Array:
     if x.size <= 4096:
         sums: Array = np.add.reduce(x)
         return sums
-    data = flat("x", x, (rows, channels), float_type(x))
-    return _moments(data, data[:0], np.zeros(channels, x.dtype))[:channels].astype(x.dtype)
+    dtype = float_type(x)
+    data, out = flat("x", x, (rows, channels), dtype), np.zeros(channels, dtype)
+    _run(_column_sums, data, channels, out)
+    return out
+
+
+@driver
+def _column_sums(
+    board: Array, x: Array, period: int, sums: Array, out: Array, scratches: Array
+) -> None:
+    _moments((board, period, sums, scratches), x, x[:0], out)
+    for c in range(len(out)):
+        out[c] = sums[c]
 
 
 def batch_norm_forward(
-    x: Array, gamma: Array, beta: Array, eps: float
+    x: Array, gamma: Array, beta: Array, eps: float, running: Running = None
 ) -> tuple[Array, Array, Array]:
-    (rows, channels), dtype = x.shape, float_type(x)
-    data = flat("x", x, x.shape, dtype)
-    gamma, beta = flat("gamma", gamma, (channels,), dtype), flat("beta", beta, (channels,), dtype)
+    dtype, shape = float_type(x), x.shape[1:]
+    given = flat("gamma", gamma, shape, dtype), flat("beta", beta, shape, dtype), float(eps)
+    if running:
+        means = in_place("the running mean", running[0], shape, dtype)
+        averages = (
+            means,
+            in_place("the running variance", running[1], shape, dtype),
+            float(running[2]),
+        )
+    else:
+        averages = NOTHING[dtype], NOTHING[dtype], 0.0
+    y, table = empty(x.shape, dtype), np.empty((3, *shape), dtype)
+    _run(_forward, flat("x", x, x.shape, dtype), *shape, y.ravel(), table, *given, *averages)
+    return y, table[0], table[1]
+
+
+@driver
+def _forward(
+    board: Array,
+    x: Array,
+    period: int,
+    sums: Array,
+    y: Array,
+    table: Array,
+    gamma: Array,
+    beta: Array,
+    eps: float,
+    running_mean: Array,
+    running_variance: Array,
+    momentum: float,
+    scratches: Array,
+) -> None:
+    mean, variance, slope, tools = table[0], table[1], table[2], (board, period, sums, scratches)
+    channels, rows = len(gamma), len(x) // len(gamma)
     # E[x²] − E[x]² cancels badly around zero, but not around a rough mean from a few rows.
-    sample = x[:: ceil_div(rows, 32) | 1]
-    rough = np.add.reduce(sample) / len(sample)
-    shift, square = _moments(data, data[:0], rough).reshape(2, -1) / rows
-    mean = (rough + shift).astype(dtype)
-    variance = np.maximum(square - shift * shift, 0).astype(dtype)
-    y = _combine(data, data[:0], mean, gamma / np.sqrt(variance + float(eps)), beta, beta)
-    return y.reshape(x.shape), mean, variance
+    sampled = range(0, rows, ceil_div(rows, 32) | 1)
+    clear(mean, 0, channels)
+    for row in sampled:
+        add_run(mean, 0, x, row * channels, channels)
+    for c in range(channels):
+        mean[c] /= len(sampled)
+    _moments(tools, x, x[:0], mean)
+    for c in range(channels):
+        shift = sums[c] / rows
+        square = sums[channels + c] / rows - shift * shift
+        mean[c], variance[c] = mean[c] + shift, 0 if square < 0 else square
+        slope[c] = gamma[c] / sqrt(variance[c] + eps)
+    for c in range(len(running_mean)):
+        running_mean[c] += momentum * (mean[c] - running_mean[c])
+        running_variance[c] += momentum * (variance[c] * (rows / (rows - 1)) - running_variance[c])
+    _combine(tools, y, x, x[:0], (mean, slope, beta, beta))
 
 
 def batch_norm_backward(
     dy: Array, x: Array, gamma: Array, mean: Array, variance: Array, eps: float
 ) -> tuple[Array, Array, Array]:
-    (rows, channels), dtype = x.shape, float_type(x)
-    gradients, data = flat("dy", dy, x.shape, dtype), flat("x", x, x.shape, dtype)
-    gamma, mean, variance = (
-        flat("a statistic", v, (channels,), dtype) for v in (gamma, mean, variance)
+    dtype, shape = float_type(x), x.shape[1:]
+    dx, table = empty(x.shape, dtype), np.empty((5, *shape), dtype)
+    given = flat("dy", dy, x.shape, dtype), flat("gamma", gamma, shape, dtype), float(eps)
+    saved = flat("the mean", mean, shape, dtype), flat("the variance", variance, shape, dtype)
+    _run(_backward, flat("x", x, x.shape, dtype), *shape, dx.ravel(), table, *given, *saved)
+    return dx, table[0], table[1]
+
+
+@driver
+def _backward(
+    board: Array,
+    x: Array,
+    period: int,
+    sums: Array,
+    dx: Array,
+    table: Array,
+    dy: Array,
+    gamma: Array,
+    eps: float,
+    mean: Array,
+    variance: Array,
+    scratches: Array,
+) -> None:
+    d_gamma, d_beta, slope, offset, scale = table[0], table[1], table[2], table[3], table[4]
+    channels, rows, tools = len(gamma), len(x) // len(gamma), (board, period, sums, scratches)
+    _moments(tools, x, dy, mean)
+    for c in range(channels):
+        inverse = 1 / sqrt(variance[c] + eps)
+        d_beta[c], d_gamma[c], scale[c] = sums[c], sums[channels + c] * inverse, gamma[c] * inverse
+        slope[c], offset[c] = -scale[c] * inverse * d_gamma[c] / rows, -scale[c] * d_beta[c] / rows
+    _combine(tools, dx, x, dy, (mean, slope, offset, scale))
+
+
+def _run(function: Any, x: Array, channels: int, *arguments: Any) -> None:
+    period, room = _sizes(len(x), channels)
+    function(
+        3 * COST * len(x), x, period, np.zeros(room), *arguments, scratch=(4 * period, x.dtype)
     )
-    inverse = 1 / np.sqrt(variance + float(eps))
-    d_beta, products = _moments(data, gradients, mean).astype(dtype).reshape(2, -1)
-    d_gamma, scale = products * inverse, gamma * inverse
-    part = scale / -rows
-    dx = _combine(data, gradients, mean, part * inverse * d_gamma, part * d_beta, scale)
-    return dx.reshape(x.shape), d_gamma, d_beta
 
 
 @lru_cache(maxsize=256)
-def _period(channels: int) -> int:
+def _sizes(size: int, channels: int) -> tuple[int, int]:
+    """The period, and room for two sums of each channel in each part."""
     unit = lcm(channels, 16) if channels < 128 else channels
-    return ceil_div(32, unit) * unit
+    period = ceil_div(32, unit) * unit
+    return period, 2 * channels * max(ceil_div(size, PERIODS * period), 1)
 
 
 @inline
@@ -74,22 +157,20 @@ def _repeat(table: Array, at: int, values: Array, period: int) -> None:
             put(table, start + c, item(values, c))
 
 
-def _moments(x: Array, other: Array, centre: Array) -> Array:
-    """Each channel's Σu and then its Σu·v, in float64, for v = x − centre and u = `other`.
+@inline
+def _moments(tools: Any, x: Array, other: Array, centre: Array) -> None:
+    """Each channel's Σu and then its Σu·v, for v = x − centre and u = `other`, or else u = v.
 
-    If `other` is empty, u = v.
+    They are left at the start of the tools' `sums`, in float64.
     """
-    period = _period(len(centre))
-    parts = ceil_div(len(x), PERIODS * period)
-    sums = np.zeros((parts, 2 * len(centre)))
-    _sum_part(
-        COST * len(x), parts, sums.ravel(), x, other, centre, period, scratch=(3 * period, x.dtype)
-    )
-    totals: Array = sums[0] if parts == 1 else np.add.reduce(sums)
-    return totals
+    (board, period, sums, scratches), size = tools, 2 * len(centre)
+    spread(board, _sum_part, len(sums) // size, sums, x, other, centre, period, scratches)
+    for at in range(size, len(sums), size):
+        for c in range(size):
+            put(sums, c, item(sums, c) + item(sums, at + c))
 
 
-@kernel
+@routine
 def _sum_part(
     part: int,
     worker: int,
@@ -118,15 +199,15 @@ def _sum_part(
             put(sums, at + c, item(sums, at + c) + item(table, start + c))
 
 
-def _combine(x: Array, other: Array, *per_channel: Array) -> Array:
-    """(x − mean)·slope + offset, plus other·scale unless `other` is empty."""
-    period, out, work = _period(len(per_channel[0])), empty(x.shape, x.dtype), 2 * COST * len(x)
-    tasks = task_count(ceil_div(len(x), period), work)
-    _affine(work, tasks, tasks, out, x, other, per_channel, period, scratch=(4 * period, x.dtype))
-    return out
+@inline
+def _combine(tools: Any, out: Array, x: Array, other: Array, per_channel: Any) -> None:
+    """out = (x − mean)·slope + offset, plus other·scale unless `other` is empty."""
+    board, period, _, scratches = tools
+    tasks = tasks_for(board[THREADS], ceil_div(len(x), period), 2 * COST * len(x))
+    spread(board, _affine, tasks, tasks, out, x, other, per_channel, period, scratches)
 
 
-@kernel
+@routine
 def _affine(
     task: int,
     worker: int,

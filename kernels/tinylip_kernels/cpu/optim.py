@@ -1,11 +1,12 @@
 """Optimizer updates. Each reads and writes every array once."""
 
+from functools import lru_cache
+
 from tinylip_kernels import Array
-from tinylip_kernels.geometry import expect
 
 from .elementwise import chunk, for_each_chunk
 from .jit import inline
-from .memory import flat, float_type
+from .memory import flat, float_type, in_place
 from .threads import kernel
 from .vector_math import flushed
 from .vectors import Vector, lanes, load, sqrt, store
@@ -93,13 +94,27 @@ def adam(
     weight_decay: float,
     decoupled: bool,
 ) -> None:
-    arrays, rate = _arrays(grad, weight, mean, square), lr.item()
-    beta1, beta2 = float(betas[0]), float(betas[1])
-    step[0] = count = step.item() + 1
-    # The bias corrections are the same for every element, so they fold into two factors.
+    squares = in_place("the optimizer's state", square, weight.shape, weight.dtype)
+    arrays, count = _arrays(grad, weight, mean), step.item() + 1
+    step[0] = count
+    settings = _adam_settings(count, lr.item(), *betas, eps, weight_decay, decoupled)
+    for_each_chunk(_adam, weight.size, *arrays, squares, *settings)
+
+
+@lru_cache(maxsize=16)
+def _adam_settings(
+    count: int,
+    rate: float,
+    beta1: float,
+    beta2: float,
+    eps: float,
+    weight_decay: float,
+    decoupled: bool,
+) -> tuple[float, ...]:
+    """The bias corrections are the same for every element, so they fold into two factors."""
     factors = rate / (1 - beta1**count), (1 - beta2**count) ** -0.5
-    decay = (1 - rate * weight_decay, 0.0) if decoupled else (1.0, float(weight_decay))
-    for_each_chunk(_adam, weight.size, *arrays, beta1, beta2, float(eps), *factors, *decay)
+    decay = (1 - rate * weight_decay, 0) if decoupled else (1, weight_decay)
+    return tuple(map(float, (beta1, beta2, eps, *factors, *decay)))
 
 
 @kernel
@@ -142,12 +157,10 @@ def _decay(state: Array, at: int, count: int, rate: float, news: Vector) -> Vect
     return updated
 
 
-def _arrays(grad: Array, *updated: Array) -> list[Array]:
-    shape, dtype = updated[0].shape, float_type(updated[0])
-    arrays = [flat("the gradient", grad, shape, dtype)]
-    for array in updated:
-        if array.shape != shape or array.dtype != dtype or not array.flags.carray:
-            expect("the optimizer's state", array, shape, dtype)
-            raise ValueError("an array that is updated in place must be contiguous and writable")
-        arrays.append(array.ravel())
-    return arrays
+def _arrays(grad: Array, weight: Array, state: Array) -> tuple[Array, Array, Array]:
+    shape, dtype = weight.shape, float_type(weight)
+    return (
+        flat("the gradient", grad, shape, dtype),
+        in_place("a weight", weight, shape, dtype),
+        in_place("the optimizer's state", state, shape, dtype),
+    )

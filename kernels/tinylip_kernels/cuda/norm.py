@@ -1,7 +1,7 @@
 """Batch normalisation."""
 
 from tinylip_kernels import Array
-from tinylip_kernels.geometry import expect
+from tinylip_kernels.geometry import Running, expect
 
 from .dense import add_parts, column_sums
 from .device import contiguous, empty
@@ -10,7 +10,7 @@ from .tiles import column_grid
 
 
 def batch_norm_forward(
-    x: Array, gamma: Array, beta: Array, eps: float
+    x: Array, gamma: Array, beta: Array, eps: float, running: Running = None
 ) -> tuple[Array, Array, Array]:
     _check(x, gamma, beta)
     x, (rows, channels) = contiguous(x), x.shape
@@ -21,6 +21,10 @@ def batch_norm_forward(
     variance = add_parts(parts) / rows
     launch = kernel("norm.cu", "normalise", x.dtype)
     launch.for_each(x.size, x, mean, variance, gamma, beta, y, eps, channels)
+    if running:
+        _check(x, *running[:2])
+        for average, latest in (running[0], mean), (running[1], variance * (rows / (rows - 1))):
+            average += float(running[2]) * (latest - average)
     return y, mean, variance
 
 

@@ -3,13 +3,18 @@
 import numpy as np
 
 from tinylip_kernels import Array
+from tinylip_kernels.geometry import Running
 
 
 def batch_norm_forward(
-    x: Array, gamma: Array, beta: Array, eps: float
+    x: Array, gamma: Array, beta: Array, eps: float, running: Running = None
 ) -> tuple[Array, Array, Array]:
-    """y, and each channel's mean and (biased) variance."""
+    """y, and each channel's mean and (biased) variance. `running` is updated in place."""
     mean, variance = x.mean(axis=0), x.var(axis=0)
+    if running:
+        running_mean, running_variance, momentum = running
+        running_mean += momentum * (mean - running_mean)
+        running_variance += momentum * (x.var(axis=0, ddof=1) - running_variance)
     return gamma * (x - mean) / np.sqrt(variance + eps) + beta, mean, variance
 
 

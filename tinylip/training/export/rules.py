@@ -7,12 +7,11 @@ import numpy as np
 
 from tinylip.training.export.graph import Graph, Value, cannot_export
 from tinylip_kernels import Array
-from tinylip_kernels.geometry import GATES, STATES, Window, pool_counts
+from tinylip_kernels.geometry import GATES, STATES, Window, pool_counts, unfold
 
 Rule = Callable[..., str]
 
-# ONNX has channels before the spatial axes, and orders the gates i o f g, and z r n.
-CHANNELS_FIRST, CHANNELS_LAST, WEIGHT_AXES = (0, 4, 1, 2, 3), (0, 2, 3, 4, 1), (4, 3, 0, 1, 2)
+# ONNX orders the gates i o f g, and z r n.
 GATE_ORDER = {"rnn": [0], "lstm": [0, 3, 1, 2], "gru": [1, 0, 2]}
 
 
@@ -88,6 +87,25 @@ def _dense(graph: Graph, _: Value, x: Value, w: Value, *bias: Value) -> str:
     return graph.add("Add", product, *bias) if bias else product
 
 
+def _channels_first(graph: Graph, x: Value) -> str:
+    """ONNX has the channels before the spatial axes."""
+    last = x.small.ndim - 1
+    return graph.add("Transpose", x, perm=(0, last, *range(1, last)))
+
+
+def _channels_last(graph: Graph, y: Value, name: str) -> str:
+    return graph.add("Transpose", name, perm=(0, *range(2, y.small.ndim), 1))
+
+
+def _kernel(graph: Graph, w: Value) -> Array:
+    return np.moveaxis(graph.fixed(w), (-1, -2), (0, 1))
+
+
+def _window(y: Value, name: str) -> Window:
+    """With as many spatial axes as the op's result has."""
+    return Window(*(unfold(field, y.small.ndim - 2) for field in y.setting(name)))
+
+
 def _sliding(window: Window) -> dict[str, Any]:
     """The padding at the far end is whatever the last window needs, which covers `ceil_mode`."""
     ends = np.maximum(np.subtract(window.reach, window.size) - window.padding, 0).tolist()
@@ -100,34 +118,33 @@ def _sliding(window: Window) -> dict[str, Any]:
 
 def _convolution(graph: Graph, y: Value, x: Value, w: Value, *bias: Value) -> str:
     """A convolution, with the pool and the ReLU that may have been fused into it."""
-    window, first = y.setting("window"), graph.add("Transpose", x, perm=CHANNELS_FIRST)
-    weights = graph.fixed(w).transpose(WEIGHT_AXES)
+    window, first = _window(y, "window"), _channels_first(graph, x)
+    weights = _kernel(graph, w)
     out = graph.add("Conv", first, weights, *bias, dilations=window.dilation, **_sliding(window))
     if y.op != "conv":
-        out = graph.add("MaxPool", out, **_sliding(y.setting("pool")))
+        out = graph.add("MaxPool", out, **_sliding(_window(y, "pool")))
     if y.op == "conv pool relu":
         out = graph.add("Relu", out)
-    return graph.add("Transpose", out, perm=CHANNELS_LAST)
+    return _channels_last(graph, y, out)
 
 
 def _conv_transpose(graph: Graph, y: Value, x: Value, w: Value, *bias: Value) -> str:
-    window, first = y.setting("window"), graph.add("Transpose", x, perm=CHANNELS_FIRST)
+    window, first = _window(y, "window"), _channels_first(graph, x)
     unreached = np.maximum(np.add(window.size, window.padding) - window.reach, 0).tolist()
     how = _sliding(window) | {"dilations": window.dilation, "output_padding": unreached}
-    out = graph.add("ConvTranspose", first, graph.fixed(w).transpose(WEIGHT_AXES), *bias, **how)
-    return graph.add("Transpose", out, perm=CHANNELS_LAST)
+    out = graph.add("ConvTranspose", first, _kernel(graph, w), *bias, **how)
+    return _channels_last(graph, y, out)
 
 
 def _pool(graph: Graph, y: Value, x: Value) -> str:
-    pool, first = y.setting("pool"), graph.add("Transpose", x, perm=CHANNELS_FIRST)
+    pool, first = _window(y, "pool"), _channels_first(graph, x)
     if y.op == "max pool":
         out = graph.add("MaxPool", first, **_sliding(pool))
     else:  # ONNX divides by the whole window, even where it overhangs the padding
         out = graph.add("AveragePool", first, count_include_pad=1, **_sliding(pool))
-        out = graph.add(
-            "Mul", out, (np.prod(pool.kernel) / pool_counts(pool)).astype(y.small.dtype)
-        )
-    return graph.add("Transpose", out, perm=CHANNELS_LAST)
+        shares = np.prod(pool.kernel) / pool_counts(y.setting("pool")).reshape(pool.out)
+        out = graph.add("Mul", out, shares.astype(y.small.dtype))
+    return _channels_last(graph, y, out)
 
 
 def sources(y: Value) -> list[Value]:
