@@ -58,6 +58,7 @@ KERNELS: Suite = {
     **passes("max pool2d 3 channels", lambda: nn.MaxPool2D(2), (32, 50, 100, 3), BOTH),
     **passes("average pool3d", lambda: nn.AvgPool3D(2), VIDEO, BOTH),
     **passes("batch norm", lambda: nn.BatchNorm(32), IMAGES, BOTH),
+    **passes("batch norm", lambda: nn.BatchNorm(32), IMAGES, ("inference",)),
     **passes("batch norm small", lambda: nn.BatchNorm(96), (32, 96), BOTH),
     **passes("dense", lambda: nn.Dense(1024, 1024), (256, 1024)),
     **passes("dense narrow", lambda: nn.Dense(1800, 64), (928, 1800)),

@@ -166,12 +166,16 @@ def batch_norm(draw):
     assume(rows * channels < 100_000)
     fill = draw(fillers())
 
-    def run(kernels, x, gamma, beta, dy):
-        y, mean, variance = kernels.batch_norm_forward(x, gamma, beta, 1e-5)
-        return y, mean, variance, *kernels.batch_norm_backward(dy, x, gamma, mean, variance, 1e-5)
+    def run(kernels, x, gamma, beta, dy, old_mean, old_variance):
+        fixed = kernels.batch_norm_fixed(x, gamma, beta, old_mean, old_variance, 1e-5)
+        running = old_mean.copy(), old_variance.copy()
+        y, mean, variance = kernels.batch_norm_forward(x, gamma, beta, 1e-5, (*running, 0.25))
+        grads = kernels.batch_norm_backward(dy, x, gamma, mean, variance, 1e-5)
+        return fixed, y, mean, variance, *running, *grads
 
     x = (fill(rows, channels) + draw(st.sampled_from([0, 30]))).astype(np.float32).astype(float)
-    return run, (x, fill(channels), fill(channels), fill(rows, channels))
+    averages = fill(channels), np.abs(fill(channels)) + 1
+    return run, (x, fill(channels), fill(channels), fill(rows, channels), *averages)
 
 
 @st.composite

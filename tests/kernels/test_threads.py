@@ -33,11 +33,17 @@ def gradients():
         ),
         *(nn.Flatten(2), nn.LSTM(160, 48), nn.GRU(48, 40, return_sequences=False), nn.Dense(40, 3)),
     )
+    unpooled = nn.Sequential(
+        *(nn.Conv3D(2, 24, 3, padding=1), nn.Conv3D(24, 40, 3, padding=1)),
+        *(nn.Conv3D(40, 8, 3, 2, 1), nn.ConvTranspose3D(8, 6, 4, 2, 1)),
+        *(nn.Flatten(2), nn.LSTM(1536, 224, return_sequences=False)),  # shares its columns
+    )
     x = tl.Tensor(np.random.default_rng(0).standard_normal((13, 12, 16, 16, 2), np.float32), True)
+    wanted = [x, *model.parameters(), *unpooled.parameters()]
 
     def compute():
-        loss = ops.cross_entropy(model(x), np.arange(13) % 3)
-        return b"".join(g.numpy().tobytes() for g in tl.grad(loss, [x, *model.parameters()]))
+        loss = ops.cross_entropy(model(x), np.arange(13) % 3) + unpooled(x[:3]).sum()
+        return b"".join(g.numpy().tobytes() for g in tl.grad(loss, wanted))
 
     return compute
 

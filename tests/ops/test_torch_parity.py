@@ -5,7 +5,7 @@ import pytest
 
 import tinylip as tl
 from tinylip import ops
-from tinylip.study.cases import CASES
+from tinylip.study.cases import CASES, RUNNING
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
@@ -79,6 +79,9 @@ IN_TORCH = {
     "conv_pool": lambda *xs: pool("max_pool3d", 2)(conv("conv3d", padding="same")(*xs).relu()),
     "conv_pool, no relu": lambda *xs: pool("max_pool2d", 2)(conv("conv2d")(*xs)),
     "batch_norm": lambda x, w, b: channels_first(F.batch_norm)(x, None, None, w, b, True),
+    "batch_norm, fixed": lambda x, w, b: channels_first(F.batch_norm)(
+        x, *torch.tensor(RUNNING, dtype=x.dtype), w, b
+    ),
     "rnn": lambda *xs: recurrent(torch.nn.RNN, *xs[:4], xs[4:], [4, 4, 4]),
     "lstm": lambda *xs: recurrent(torch.nn.LSTM, *xs[:4], xs[4:], [4, 1, 3]),
     "gru": lambda *xs: recurrent(torch.nn.GRU, *xs[:4], xs[4:5], [4, 1, 3], True, xs[5]),

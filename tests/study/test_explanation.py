@@ -9,6 +9,7 @@ import pytest
 import tinylip as tl
 from tinylip import nn, ops
 from tinylip.study.cases import CASES
+from tinylip.study.rules import RULES
 
 MARKUP = [
     "</script><script>document.title = 'ran'</script>",
@@ -70,6 +71,17 @@ def test_every_built_in_op_has_a_rule_and_a_source(case):
     for step in steps:
         assert step.rule, step.op
         assert step.source.code
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_a_rule_has_a_symbol_for_each_input(case):
+    with tl.use_backend("reference"):
+        waiting = [case.function(*(tl.Tensor(x, requires_grad=True) for x in case.inputs()))]
+    while waiting:
+        if node := waiting.pop().node:
+            symbols = RULES[node.name].inputs
+            assert not symbols or len(symbols) >= len(node.inputs), node.name
+            waiting += node.inputs
 
 
 def test_a_custom_op_shows_its_own_source_even_under_a_built_in_name():

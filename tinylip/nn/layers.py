@@ -8,7 +8,7 @@ import numpy as np
 from tinylip import ops
 from tinylip.nn.init import Initialiser, check_sizes, initial, xavier, zeros
 from tinylip.nn.module import Buffer, Module, Parameter
-from tinylip.ops.norm import check_channels, normalise
+from tinylip.ops.norm import normalise, normalise_by
 from tinylip.tensor import Operand, Tensor, operands
 
 
@@ -57,7 +57,8 @@ class Flatten(Module):
 
     def forward(self, x: Operand) -> Tensor:
         (x,) = operands(x)
-        return x.reshape(*x.shape[: self.start], prod(x.shape[self.start :]))
+        shape = x.data.shape
+        return x.reshape(*shape[: self.start], prod(shape[self.start :]))
 
 
 class Reshape(Module):
@@ -99,10 +100,7 @@ class BatchNorm(Module):
         self.momentum, self.eps = momentum, eps
 
     def forward(self, x: Operand) -> Tensor:
+        arguments = x, self.weight, self.bias, float(self.eps), self.running_mean, self.running_var
         if self.frozen or not self.training:
-            x, weight, bias = operands(x, self.weight, self.bias)
-            check_channels(x, weight, bias)
-            scale = weight / ops.sqrt(self.running_var + self.eps)
-            return x * scale + (bias - self.running_mean.copy() * scale)
-        running = self.running_mean, self.running_var
-        return normalise(x, self.weight, self.bias, self.eps, *running, momentum=self.momentum)[0]
+            return normalise_by(*arguments)
+        return normalise(*arguments, momentum=self.momentum)[0]

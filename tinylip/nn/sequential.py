@@ -35,7 +35,7 @@ class Sequential(Module):
         at, steps = 0, None if lengths is None else np.shape(x)[1:2]
         while at < len(self.layers):
             layer = self.layers[at]
-            if fused := _conv_pool(x, self.layers[at : at + 3]):
+            if isinstance(layer, Conv) and (fused := _conv_pool(x, self.layers[at : at + 3])):
                 x, count = fused
             elif lengths is not None and _takes_lengths(layer):
                 if np.shape(x)[1:2] != steps:
@@ -78,8 +78,6 @@ def _names_lengths(forward: Layer) -> bool:
 
 def _conv_pool(x: Operand, layers: Sequence[Any]) -> tuple[Tensor, int] | None:
     """If `layers` opens with a block that can be fused: its result, and how many layers it took."""
-    if not isinstance(layers[0], Conv):
-        return None
     # Matching on the method leaves out any subclass that computes something else.
     steps = [getattr(getattr(layer, "forward", None), "__func__", None) for layer in layers]
     if steps == [Conv.forward, ReLU.forward, MaxPool.forward]:

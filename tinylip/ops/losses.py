@@ -25,7 +25,7 @@ def cross_entropy(logits: Operand, targets: Operand, label_smoothing: float = 0.
     shape = logits.data.shape
     if not shape or 0 in shape:
         raise ValueError(f"logits need a sample and a class, but have shape {shape}")
-    classes = shape[-1]
+    classes: int = shape[-1]
     if (targets.data.shape if isinstance(targets, Tensor) else np.shape(targets)) == shape:
         _, probabilities = operands(logits, targets)
         smoothed = (1 - label_smoothing) * probabilities + label_smoothing / classes

@@ -2,6 +2,8 @@
 
 from functools import partial
 
+import numpy as np
+
 from tinylip.arrays import rows_of
 from tinylip.autograd import Grads, Needs, recording
 from tinylip.ops._support import replay
@@ -27,7 +29,7 @@ def normalise(
 ) -> tuple[Tensor, Array, Array]:
     """As `batch_norm`. A `running` mean and variance move towards the batch's by `momentum`."""
     x, gamma, beta, *averages = operands(x, gamma, beta, *running)
-    check_channels(x, gamma, beta)
+    _check_channels(x, gamma, beta)
     if not eps >= 0:
         raise ValueError(f"eps must not be negative, but is {eps}")
     kernels, rows, shape = kernels_for(x.data), rows_of(x.data), x.data.shape
@@ -47,13 +49,32 @@ def normalise(
     return record("batch norm", y.reshape(shape), (x, gamma, beta), backward), mean, variance
 
 
+def normalise_by(x: Operand, gamma: Operand, beta: Operand, eps: float, *running: Tensor) -> Tensor:
+    """y = γ·(x − μ) / √(σ² + ε) + β, for a `running` mean μ and variance σ² that are constants."""
+    x, gamma, beta, *averages = operands(x, gamma, beta, *running)
+    _check_channels(x, gamma, beta)
+    mean, variance = averages[0].data.copy(), averages[1].data.copy()  # training may move them on
+
+    def backward(grad: Tensor, _: Tensor, needs: Needs) -> Grads:
+        inverse = Tensor.wrap(1 / np.sqrt(variance + eps))
+        return (
+            grad * (gamma * inverse) if needs[0] else None,
+            grad * (x - Tensor.wrap(mean)) * inverse if needs[1] else None,
+            grad,
+        )
+
+    kernel = kernels_for(x.data).batch_norm_fixed
+    y = kernel(rows_of(x.data), gamma.data, beta.data, mean, variance, eps)
+    return record("fixed batch norm", y.reshape(x.data.shape), (x, gamma, beta), backward)
+
+
 def _plain(eps: float, x: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
     axes = range(x.ndim - 1)
     centred = x - x.mean(axes)
     return gamma * centred / sqrt((centred * centred).mean(axes) + eps) + beta
 
 
-def check_channels(x: Tensor, gamma: Tensor, beta: Tensor) -> None:
+def _check_channels(x: Tensor, gamma: Tensor, beta: Tensor) -> None:
     if x.data.ndim < 2 or not gamma.data.shape == beta.data.shape == x.data.shape[-1:]:
         raise ValueError(
             f"batch norm with a scale {gamma.shape} and a shift {beta.shape} does not fit an "

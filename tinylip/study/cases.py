@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tinylip import ops, random
+from tinylip.ops.norm import normalise_by
 from tinylip.tensor import Tensor
 from tinylip_kernels import Array
 from tinylip_kernels.geometry import Shape
@@ -44,6 +45,11 @@ def _dropout(x: Tensor) -> Tensor:
         random.set_state(state)
 
 
+def _fixed_batch_norm(x: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
+    running = (Tensor(values, dtype=x.dtype).to(x.device) for values in RUNNING)
+    return normalise_by(x, gamma, beta, 1e-5, *running)
+
+
 def _lstm(x: Tensor, w_ih: Tensor, w_hh: Tensor, b: Tensor, h: Tensor, c: Tensor) -> Tensor:
     outputs, state = ops.lstm(x, w_ih, w_hh, b, (h, c), lengths=[4, 1, 3])
     return _joined(outputs, *state)
@@ -69,6 +75,8 @@ def _case(
 
 POSITIVE, PROBABILITY = (0.5, 2.0), (0.1, 0.9)
 CLIP, IMAGE, SIGNAL = (2, 4, 5, 4, 2), (2, 5, 6, 2), (2, 7, 2)
+
+RUNNING = [0.3, -0.2, 0.0, 1.1], [0.5, 1.0, 2.0, 0.8]  # a mean and a variance
 
 # fmt: off
 CASES = (
@@ -126,6 +134,7 @@ CASES = (
     _case("conv_pool", partial(ops.conv_pool, padding="same"), CLIP, (3, 3, 3, 2, 3), (3,)),
     _case("conv_pool, no relu", partial(ops.conv_pool, relu=False), IMAGE, (2, 3, 2, 3)),
     _case("batch_norm", lambda *xs: ops.batch_norm(*xs)[0], (3, 2, 4), (4,), (4,)),
+    _case("batch_norm, fixed", _fixed_batch_norm, (3, 2, 4), (4,), (4,)),
     _case("rnn", lambda *xs: _joined(*ops.rnn(*xs)), (3, 4, 2), (2, 3), (3, 3), (3,), (3, 3)),
     _case("lstm", _lstm, (3, 4, 2), (2, 12), (3, 12), (12,), (3, 3), (3, 3)),
     _case("gru", _gru, (3, 4, 2), (2, 9), (3, 9), (9,), (3, 3), (3,)),

@@ -16,9 +16,10 @@ def _rule(inputs: str, forward: str, backward: str) -> Rule:
     return Rule(tuple(inputs.split()), forward, backward)
 
 
+_PRODUCTS = "p = x[t]·U + b and q = h[t − 1]·W"
 _TIME_LOOP = (
-    "from the last step to the first: dh += g[t];  dp[t] and dq from the cell's equations;  "
-    "dW += hᵀ·dq;  dh ← dq·Wᵀ"
+    "from the last step to the first: dh += g[t];  dp and dq from the cell's equations;  "
+    "dx[t] = dp·Uᵀ;  dU += x[t]ᵀ·dp;  db += dp;  dW += hᵀ·dq;  dh ← dq·Wᵀ"
 )
 _SPARSE = "for each window's winner only: dW += g·patch;  dx[patch] += g·W;  db += g"
 
@@ -74,10 +75,12 @@ RULES = {
     "average unpool": _rule("x", "x / n, spread over each window", "dx = the mean of g's window"),
     "batch norm": _rule("x γ β", "γ·x̂ + β, with x̂ = (x − μ) / σ",
                         "dx = γ / σ·(g − mean g − x̂·mean(g·x̂));  dγ = Σ g·x̂;  dβ = Σ g"),
-    "rnn": _rule("p W h₀", "every h[t] = tanh(p[t] + q), with q = h[t − 1]·W", _TIME_LOOP),
-    "lstm": _rule("p W state", "every h[t] = o·tanh c, with c ← f·c + i·g̃ and q = h[t − 1]·W",
+    "fixed batch norm": _rule("x γ β", "γ·x̂ + β, with x̂ = (x − μ) / σ for a constant μ and σ",
+                              "dx = g·γ / σ;  dγ = Σ g·x̂;  dβ = Σ g"),
+    "rnn": _rule("x U W b h₀", f"every h[t] = tanh(p + q), with {_PRODUCTS}", _TIME_LOOP),
+    "lstm": _rule("x U W b state", f"every h[t] = o·tanh c, with c ← f·c + i·g̃, {_PRODUCTS}",
                   f"{_TIME_LOOP};  dc ← dc·f"),
-    "gru": _rule("p W h₀ b", "every h[t] = (1 − z)·n + z·h[t − 1], with q = h[t − 1]·W",
+    "gru": _rule("x U W b bₙ h₀", f"every h[t] = (1 − z)·n + z·h[t − 1], with {_PRODUCTS}",
                  f"{_TIME_LOOP} + dh·z"),
     "cross entropy": _rule("x", "−Σ target·log softmax x / N", "dx = g·(softmax x − target) / N"),
     "binary cross entropy": _rule("p t", "−t·log p − (1 − t)·log(1 − p)",

@@ -6,7 +6,7 @@ from .dense import column_sums, matmul
 from .elementwise import dropout, relu, relu_backward
 from .losses import cross_entropy, ctc
 from .memory import keep_freed_memory
-from .norm import batch_norm_backward, batch_norm_forward
+from .norm import batch_norm_backward, batch_norm_fixed, batch_norm_forward
 from .optim import adam, rmsprop, sgd
 from .pool import avg_pool_backward, avg_pool_forward, max_pool_backward, max_pool_forward
 from .recurrent import recurrent_backward, recurrent_forward
@@ -16,6 +16,7 @@ __all__ = [
     "avg_pool_backward",
     "avg_pool_forward",
     "batch_norm_backward",
+    "batch_norm_fixed",
     "batch_norm_forward",
     "column_sums",
     "conv_forward",

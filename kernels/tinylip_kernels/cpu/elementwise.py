@@ -12,7 +12,7 @@ from .memory import ceil_div, empty, flat, float_type
 from .threads import kernel
 from .vectors import item, lanes, load, select, store
 
-CHUNK = 16384  # elements per task
+CHUNK = 8192  # elements per task
 
 
 def for_each_chunk(body: Callable[..., None], size: int, *arguments: Any) -> None:

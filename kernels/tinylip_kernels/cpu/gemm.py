@@ -43,7 +43,7 @@ from .vectors import item, keep_rolled, lanes, load, put, splat, store
 _MANY_REGISTERS = vector_bytes() == 64 or "neon" in cpu_features()
 ROWS_BY_TWO, ROWS_BY_THREE = (EIGHT, SIX) if _MANY_REGISTERS else (SIX, FOUR)
 
-DEPTH_BLOCK = 256 if vector_bytes() < 64 else 192  # so that a strip of B stays in the L1 cache
+DEPTH_BLOCK = 256 if vector_bytes() < 64 else 384  # so that a strip of B stays close at hand
 PACK_COST = 16  # of an element, in multiply-adds
 
 
@@ -169,20 +169,45 @@ def multiply_runs(out: Matrix, start: Matrix, a: Indirect, b: Panels, rows: int,
     if b.width > lanes(b.data) or run % 2 or b.depth < 16:
         multiply(out, start, a, b, rows)
         return
-    for first in range(0, b.depth, 2 * DEPTH_BLOCK):
+    for first in range(0, b.depth, DEPTH_BLOCK):
         numbers = spaced(ROWS_BY_TWO, 0, len(ROWS_BY_TWO), 1)
         for row in range(0, rows, len(ROWS_BY_TWO)):
             if row + len(ROWS_BY_TWO) > rows:
                 numbers = spaced(ROWS_BY_TWO, 0, rows - 1 - row, 1)
             a_rows = look_up(numbers, a.rows, a.first_row + row)
             sums = zero_tile(b.data, ROWS_BY_TWO + ROWS_BY_TWO)
-            for k in range(first, min(first + 2 * DEPTH_BLOCK, b.depth), 2):
+            for k in range(first, min(first + DEPTH_BLOCK, b.depth), 2):
                 b_rows = load_each(b.data, b.at, look_up((0, 1), b.down, k))
                 sums = add_pairs(sums, a.data, a.at + item(a.depths, k), a_rows, b_rows)
             tile = load_tile(start.data, start.at, look_up(numbers, start.pitch, row), ONE, b.width)
             tile = add_merged(tile, sums)
             store_tile(out.data, out.at, look_up(numbers, out.pitch, row), ONE, b.width, tile)
         start = out
+
+
+@inline
+def multiply_shared(board: Array, tasks: int, job: Any, backwards: bool) -> None:
+    """In a driver: `multiply(*job)`, with the columns cut into tasks.
+
+    If the same B comes again and again, and is too large for the cache, go through it `backwards`
+    every other time. Then each pass starts with what the last one left there.
+    """
+    if tasks == 1:
+        multiply(*job)
+    else:
+        spread(board, _multiply_columns, tasks, tasks, job, backwards)
+
+
+@routine
+def _multiply_columns(task: int, _: int, tasks: int, job: Any, backwards: bool) -> None:
+    (out, start, a, b, rows), step = job, len(EIGHT) * lanes(job[0].data)
+    first, end = share(task, tasks, ceil_div(b.width, step))
+    for block in range(first, end):
+        left = (first + end - 1 - block if backwards else block) * step
+        at, width = b.at + left // lanes(b.data) * b.across, min(step, b.width - left)
+        part = Panels(b.data, at, b.across, b.down, b.depth, width)
+        opening = Matrix(start.data, start.at + left, start.pitch)
+        multiply(Matrix(out.data, out.at + left, out.pitch), opening, a, part, rows)
 
 
 @inline

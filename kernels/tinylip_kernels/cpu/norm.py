@@ -99,6 +99,44 @@ def _forward(
     _combine(tools, y, x, x[:0], (mean, slope, beta, beta))
 
 
+def batch_norm_fixed(
+    x: Array, gamma: Array, beta: Array, mean: Array, variance: Array, eps: float
+) -> Array:
+    dtype, shape = float_type(x), x.shape[1:]
+    y = empty(x.shape, dtype)
+    given = [flat("a statistic", each, shape, dtype) for each in (gamma, beta, mean, variance)]
+    _run(
+        _fixed,
+        flat("x", x, x.shape, dtype),
+        *shape,
+        y.ravel(),
+        np.empty(shape, dtype),
+        *given,
+        float(eps),
+    )
+    return y
+
+
+@driver
+def _fixed(
+    board: Array,
+    x: Array,
+    period: int,
+    sums: Array,
+    y: Array,
+    slope: Array,
+    gamma: Array,
+    beta: Array,
+    mean: Array,
+    variance: Array,
+    eps: float,
+    scratches: Array,
+) -> None:
+    for c in range(len(gamma)):
+        slope[c] = gamma[c] / sqrt(variance[c] + eps)
+    _combine((board, period, sums, scratches), y, x, x[:0], (mean, slope, beta, beta))
+
+
 def batch_norm_backward(
     dy: Array, x: Array, gamma: Array, mean: Array, variance: Array, eps: float
 ) -> tuple[Array, Array, Array]:
@@ -145,6 +183,8 @@ def _run(function: Any, x: Array, channels: int, *arguments: Any) -> None:
 @lru_cache(maxsize=256)
 def _sizes(size: int, channels: int) -> tuple[int, int]:
     """The period, and room for two sums of each channel in each part."""
+    if not channels:
+        raise ValueError("there must be at least one channel")
     unit = lcm(channels, 16) if channels < 128 else channels
     period = ceil_div(32, unit) * unit
     return period, 2 * channels * max(ceil_div(size, PERIODS * period), 1)

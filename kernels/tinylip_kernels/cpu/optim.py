@@ -1,15 +1,18 @@
 """Optimizer updates. Each reads and writes every array once."""
 
 from functools import lru_cache
+from typing import Any
 
 from tinylip_kernels import Array
 
-from .elementwise import chunk, for_each_chunk
+from .elementwise import CHUNK, chunk
 from .jit import inline
 from .memory import flat, float_type, in_place
 from .threads import kernel
 from .vector_math import flushed
 from .vectors import Vector, lanes, load, sqrt, store
+
+COST = 32  # of an element, in multiply-adds
 
 
 def sgd(
@@ -22,7 +25,7 @@ def sgd(
     weight_decay: float,
 ) -> None:
     settings = lr.item(), float(momentum), bool(nesterov), float(weight_decay)
-    for_each_chunk(_sgd, weight.size, *_arrays(grad, weight, velocity), *settings)
+    _update(_sgd, settings, grad, weight, velocity)
 
 
 @kernel
@@ -58,7 +61,7 @@ def rmsprop(
     weight_decay: float,
 ) -> None:
     settings = lr.item(), float(alpha), float(eps), float(weight_decay)
-    for_each_chunk(_rmsprop, weight.size, *_arrays(grad, weight, square), *settings)
+    _update(_rmsprop, settings, grad, weight, square)
 
 
 @kernel
@@ -94,11 +97,10 @@ def adam(
     weight_decay: float,
     decoupled: bool,
 ) -> None:
-    squares = in_place("the optimizer's state", square, weight.shape, weight.dtype)
-    arrays, count = _arrays(grad, weight, mean), step.item() + 1
-    step[0] = count
+    count = step.item() + 1
     settings = _adam_settings(count, lr.item(), *betas, eps, weight_decay, decoupled)
-    for_each_chunk(_adam, weight.size, *arrays, squares, *settings)
+    _update(_adam, settings, grad, weight, mean, square)
+    step[0] = count
 
 
 @lru_cache(maxsize=16)
@@ -157,10 +159,11 @@ def _decay(state: Array, at: int, count: int, rate: float, news: Vector) -> Vect
     return updated
 
 
-def _arrays(grad: Array, weight: Array, state: Array) -> tuple[Array, Array, Array]:
-    shape, dtype = weight.shape, float_type(weight)
-    return (
-        flat("the gradient", grad, shape, dtype),
-        in_place("a weight", weight, shape, dtype),
-        in_place("the optimizer's state", state, shape, dtype),
-    )
+def _update(rule: Any, settings: tuple[Any, ...], grad: Array, *updated: Array) -> None:
+    """Check the gradient, the weight and its state, and run the rule on them."""
+    weight = updated[0]
+    shape, dtype, size = weight.shape, float_type(weight), weight.size
+    arrays = [flat("the gradient", grad, shape, dtype)]
+    for array in updated:
+        arrays.append(in_place("a weight or its state", array, shape, dtype))
+    rule(COST * size, -(-size // CHUNK), *arrays, *settings)

@@ -30,6 +30,7 @@ from .time_loop import GROUP, GRU, NOTES, Sizes, scratch_size, steps_backward, s
 from .vectors import WIDE, clear, lanes, put
 
 GATE_COST = 64  # in multiply-adds
+LARGE = 150_000  # entries of W_hh: for a few samples, reading so many is most of a step
 
 
 class Plan(NamedTuple):
@@ -100,9 +101,11 @@ def _plan(
     padded, loop_work = round_up(hidden, step), total * width * (hidden + GATE_COST)
     pitch = round_up(width - hidden + padded, step)
     tasks = round_up(ceil_div(batch, GROUP), threads if loop_work >= WORTH_SHARING else 1)
-    tasks = min(batch, tasks)
+    tasks, sharers = min(batch, tasks), 1
+    if 0 < batch <= min(GROUP, 4 * threads) and hidden * width >= LARGE:
+        tasks, sharers = 1, min(threads, 4 * hidden * width // LARGE)
     plane = round_up(ceil_div(batch, max(tasks, 1)) * padded, WIDE * step)
-    counts = batch, steps, features, hidden, gates, states, NOTES[cell], tasks
+    counts = batch, steps, features, hidden, gates, states, NOTES[cell], tasks, sharers
     sizes = Sizes(*counts, padded, pitch, plane, rows.start, rows.stop, int(reverse))
     products = (total, width, features), (features, total, width), (hidden, total, width)
     sums = max(spare_size(*each) for each in (*products, (1, total, width)))
@@ -144,8 +147,11 @@ def _forward(
     inputs, weights = Strided(x, 0, sizes.features, 1), Strided(w_ih, 0, width, 1)
     product((board, sums, scratches), projected, b, inputs, weights, (total, sizes.features, width))
     pack_shared(board, packed, Strided(w_hh, 0, width, 1), sizes.hidden, width)
-    arrays = history, previous, notes, projected, packed, b_hn, initial, lengths
-    spread(board, steps_forward, sizes.tasks, sizes, arrays, scratches)
+    arrays = board, history, previous, notes, projected, packed, b_hn, initial, lengths
+    if sizes.sharers > 1:
+        steps_forward(0, 0, sizes, arrays, scratches)
+    else:
+        spread(board, steps_forward, sizes.tasks, sizes, arrays, scratches)
 
 
 @driver
@@ -173,8 +179,11 @@ def _backward(
     put(one, 0, 1)
 
     pack_shared(board, packed, Strided(w_hh, 0, 1, width), width, hidden)
-    arrays = d_p, d_q, d_initial, upstream, previous, notes, packed, lengths
-    spread(board, steps_backward, sizes.tasks, sizes, arrays, scratches)
+    arrays = board, d_p, d_q, d_initial, upstream, previous, notes, packed, lengths
+    if sizes.sharers > 1:
+        steps_backward(0, 0, sizes, arrays, scratches)
+    else:
+        spread(board, steps_backward, sizes.tasks, sizes, arrays, scratches)
 
     tools, no_bias = (board, sums, scratches), x[:0]
     d_ps, d_qs, ones = Strided(d_p, 0, pitch, 1), Strided(d_q, 0, pitch, 1), Strided(one, 0, 0, 0)

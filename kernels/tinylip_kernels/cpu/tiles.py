@@ -98,7 +98,7 @@ def add_pairs(emit: Emitter, tile: Any, array: Any, at: Any, rows: Any, vectors:
     lanes, sums, updated = vectors[0].type.count, iter(tile), []
     group = min(lanes, 4)  # shuffles within 16 bytes are the cheapest
     picks = [n - n % group + n % group // 2 + n % 2 * lanes for n in range(lanes)]
-    halves = [emit.shuffle(*vectors, [n + shift for n in picks]) for shift in (0, group // 2)]
+    halves = [emit.shuffle(vectors[0], vectors[1], [n + s for n in picks]) for s in (0, group // 2)]
     for row in rows:
         pair = emit.load(array, (row, at), 2)
         pairs = emit.shuffle(pair, pair, [0, 1] * (lanes // 2))
@@ -113,8 +113,8 @@ def add_merged(emit: Emitter, tile: Any, pair_sums: Any) -> Any:
     lanes, updated = tile[0].type.count, []
     group, half = min(lanes, 4), min(lanes, 4) // 2
     picks = [n - n % group + n % half * 2 + n % group // half * lanes for n in range(lanes)]
-    for start, *halves in zip(tile, pair_sums[::2], pair_sums[1::2], strict=True):
-        even, odd = (emit.shuffle(*halves, [n + shift for n in picks]) for shift in (0, 1))
+    for start, low, high in zip(tile, pair_sums[::2], pair_sums[1::2], strict=True):
+        even, odd = (emit.shuffle(low, high, [n + shift for n in picks]) for shift in (0, 1))
         updated.append(emit.builder.fadd(start, emit.builder.fadd(even, odd)))
     return updated
 

@@ -1,7 +1,8 @@
 """The steps of an RNN, LSTM or GRU. The reference has the equations.
 
 Samples never interact, so each thread takes a group of them through all the steps, and no thread
-waits for another. A step is one small matrix product, and then the gates.
+waits for another. A step is one small matrix product, and then the gates. With few samples and
+large weights, the threads share the columns of each product instead.
 
 What a step notes for the backward pass lies in *planes*: one run of memory for each quantity, over
 the whole group. A sigmoid or a tanh is then one long loop, even with few hidden units.
@@ -17,7 +18,7 @@ import numpy as np
 from tinylip_kernels import Array
 from tinylip_kernels.geometry import GATES
 
-from .gemm import Indirect, Matrix, multiply, panels
+from .gemm import Indirect, Matrix, multiply_shared, panels
 from .jit import either_side, inline, routine
 from .memory import round_up
 from .threads import share
@@ -39,6 +40,7 @@ class Sizes(NamedTuple):
     states: int
     notes: int
     tasks: int
+    sharers: int  # of each step's product. More than one only if there is one task.
     padded: int  # the hidden size, rounded up to whole vectors
     pitch: int  # of a row of gates, with room for the last one's spare lanes
     plane: int
@@ -75,8 +77,10 @@ def _place(sizes: Sizes, sample: int, row: int) -> int:
 
 @routine
 def steps_forward(task: int, worker: int, sizes: Sizes, arrays: Any, scratches: Array) -> None:
-    history, previous, notes, projected, weights, b_hn, initial, lengths = arrays
-    _, steps, _, hidden, gates, states, note_count, tasks, padded, pitch, plane = sizes[:11]
+    board, history, previous, notes, projected, weights, b_hn, initial, lengths = arrays
+    _, steps, _, hidden, gates, states, note_count, tasks, sharers, padded, pitch, plane = sizes[
+        :12
+    ]
     (first, end), step, width = share(task, tasks, sizes.batch), lanes(notes), gates * hidden
     count = end - first
 
@@ -99,7 +103,8 @@ def steps_forward(task: int, worker: int, sizes: Sizes, arrays: Any, scratches: 
         last = note + (note_count - 1) * plane  # every cell ends with the tanh of this plane
         q = qs if time or len(initial) else bias  # a state of zeros needs no product
         if q.pitch:
-            multiply(qs, bias, hs, panels(weights, 0, hidden, round_up(width, step)), count)
+            job = qs, bias, hs, panels(weights, 0, hidden, round_up(width, step)), count
+            multiply_shared(board, sharers, job, time % 2 == 0)
 
         for n in range(count):
             p_at, q_at = ((first + n) * steps + t) * width, q.at + n * q.pitch
@@ -176,8 +181,10 @@ def _squash(notes: Array, start: int, size: int, with_tanh: bool) -> None:
 
 @routine
 def steps_backward(task: int, worker: int, sizes: Sizes, arrays: Any, scratches: Array) -> None:
-    d_p, d_q, d_initial, upstream, previous, notes, weights, lengths = arrays
-    _, steps, _, hidden, gates, states, note_count, tasks, padded, pitch, plane = sizes[:11]
+    board, d_p, d_q, d_initial, upstream, previous, notes, weights, lengths = arrays
+    _, steps, _, hidden, gates, states, note_count, tasks, sharers, padded, pitch, plane = sizes[
+        :12
+    ]
     (first, end), step = share(task, tasks, sizes.batch), lanes(notes)
     count = end - first
 
@@ -229,7 +236,8 @@ def steps_backward(task: int, worker: int, sizes: Sizes, arrays: Any, scratches:
         if time or len(d_initial):
             d_hs = Matrix(d_state, 0, padded)
             d_qs = Indirect(d_q, (first * steps + t) * pitch, table, 0, table[GROUP:])
-            multiply(d_hs, d_hs, d_qs, panels(weights, 0, gates * hidden, padded), count)
+            job = d_hs, d_hs, d_qs, panels(weights, 0, gates * hidden, padded), count
+            multiply_shared(board, sharers, job, time % 2 == 0)
 
     for row in range(count * states if len(d_initial) else 0):
         n, s = divmod(row, states)

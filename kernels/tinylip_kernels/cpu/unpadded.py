@@ -79,13 +79,13 @@ def plan(
     jobs = jobs[
         np.argsort((first + jobs[:, 2] / 2) / rows[group], kind="stable")
     ]  # so that neighbours share their inputs
-    costs = (round_up(jobs[:, 2], 8) + 2) * (taps[jobs[:, 0]] + 1 / inputs)
+    costs = (-(-jobs[:, 2] // 8) * 8 + 2) * (taps[jobs[:, 0]] + 1 / inputs)
     return Plan(
         np.concatenate(lists).ravel(), groups, jobs, np.append(0, costs.cumsum()), int(taps.max())
     )
 
 
-def _alike(window: Window, axis: int, transposed: bool) -> list[tuple[Array, ...]]:
+def _alike(window: Window, axis: int, transposed: bool) -> list[tuple[Any, ...]]:
     """Along one axis, each set of outputs that use the same taps: their places, the input of their
     first tap, those taps, and how far each tap's input lies from the first one's."""
     size, kernel, stride, dilation, padding, out = (field[axis] for field in window)
@@ -103,7 +103,8 @@ def _alike(window: Window, axis: int, transposed: bool) -> list[tuple[Array, ...
     for tap in range(kernel):
         used = source(places, tap)[1]
         lowest[used], highest[used] = np.minimum(lowest[used], tap), tap
-    keys, sets = lowest * kernel + highest, []
+    keys = lowest * kernel + highest
+    sets: list[tuple[Any, ...]] = []
     order = np.argsort(keys, kind="stable")
     for members in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
         ats, used = source(members[0], np.arange(kernel))

@@ -11,7 +11,7 @@ from .device import CudaUnavailableError, download, upload, use_gpu
 from .elementwise import dropout, relu, relu_backward
 from .graphs import Graph, is_recording
 from .losses import cross_entropy, ctc
-from .norm import batch_norm_backward, batch_norm_forward
+from .norm import batch_norm_backward, batch_norm_fixed, batch_norm_forward
 from .optim import adam, rmsprop, sgd
 from .pool import avg_pool_backward, avg_pool_forward, max_pool_backward, max_pool_forward
 from .recurrent import recurrent_backward, recurrent_forward
@@ -23,6 +23,7 @@ __all__ = [
     "avg_pool_backward",
     "avg_pool_forward",
     "batch_norm_backward",
+    "batch_norm_fixed",
     "batch_norm_forward",
     "column_sums",
     "conv_forward",

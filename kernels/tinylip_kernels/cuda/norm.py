@@ -16,16 +16,23 @@ def batch_norm_forward(
     x, (rows, channels) = contiguous(x), x.shape
     mean = column_sums(x) / rows
     blocks, threads = column_grid(rows, channels)
-    parts, y = empty((blocks[1], channels), x.dtype), empty(x.shape, x.dtype)
+    parts = empty((blocks[1], channels), x.dtype)
     kernel("norm.cu", "squared_deviations", x.dtype)(blocks, threads, x, mean, parts, *x.shape)
     variance = add_parts(parts) / rows
-    launch = kernel("norm.cu", "normalise", x.dtype)
-    launch.for_each(x.size, x, mean, variance, gamma, beta, y, eps, channels)
     if running:
         _check(x, *running[:2])
         for average, latest in (running[0], mean), (running[1], variance * (rows / (rows - 1))):
             average += float(running[2]) * (latest - average)
-    return y, mean, variance
+    return batch_norm_fixed(x, gamma, beta, mean, variance, eps), mean, variance
+
+
+def batch_norm_fixed(
+    x: Array, gamma: Array, beta: Array, mean: Array, variance: Array, eps: float
+) -> Array:
+    _check(x, gamma, beta, mean, variance)
+    y, launch = empty(x.shape, x.dtype), kernel("norm.cu", "normalise", x.dtype)
+    launch.for_each(x.size, contiguous(x), mean, variance, gamma, beta, y, eps, x.shape[1])
+    return y
 
 
 def batch_norm_backward(

@@ -15,7 +15,15 @@ def batch_norm_forward(
         running_mean, running_variance, momentum = running
         running_mean += momentum * (mean - running_mean)
         running_variance += momentum * (x.var(axis=0, ddof=1) - running_variance)
-    return gamma * (x - mean) / np.sqrt(variance + eps) + beta, mean, variance
+    return batch_norm_fixed(x, gamma, beta, mean, variance, eps), mean, variance
+
+
+def batch_norm_fixed(
+    x: Array, gamma: Array, beta: Array, mean: Array, variance: Array, eps: float
+) -> Array:
+    """y, for a given mean and variance."""
+    y: Array = gamma * (x - mean) / np.sqrt(variance + eps) + beta
+    return y
 
 
 def batch_norm_backward(

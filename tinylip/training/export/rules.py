@@ -87,6 +87,11 @@ def _dense(graph: Graph, _: Value, x: Value, w: Value, *bias: Value) -> str:
     return graph.add("Add", product, *bias) if bias else product
 
 
+def _batch_norm(graph: Graph, y: Value, x: Value, gamma: Value, beta: Value) -> str:
+    scale = graph.add("Div", gamma, np.sqrt(y.setting("variance") + y.setting("eps")))
+    return graph.add("Add", graph.add("Mul", graph.add("Sub", x, y.setting("mean")), scale), beta)
+
+
 def _channels_first(graph: Graph, x: Value) -> str:
     """ONNX has the channels before the spatial axes."""
     last = x.small.ndim - 1
@@ -220,6 +225,7 @@ RULES: dict[str | None, Rule] = {
     "stack": _stack,
     "pad": _pad,
     "dense": _dense,
+    "fixed batch norm": _batch_norm,
     **dict.fromkeys(("conv", "conv pool", "conv pool relu"), _convolution),
     "conv transpose": _conv_transpose,
     **dict.fromkeys(("max pool", "average pool"), _pool),
