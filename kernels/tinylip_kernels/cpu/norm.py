@@ -14,13 +14,13 @@ from tinylip_kernels import Array
 from tinylip_kernels.geometry import Running
 
 from .jit import inline, routine
-from .memory import NOTHING, ceil_div, empty, flat, float_type, in_place
+from .memory import NOTHING, ceil_div, empty, flat, float_type, in_place, round_up
 from .slabs import add_run
 from .threads import THREADS, driver, share, spread, tasks_for
-from .vectors import clear, item, lanes, load, put, store
+from .vectors import clear, item, keep_rolled, lanes, load, put, store
 
 COST = 8  # of reading an element, in multiply-adds
-PERIODS = 256  # that one task sums. So short a sum stays accurate in float32.
+PERIODS = 128  # that one task sums. So short a sum stays accurate in float32.
 
 
 def column_sums(x: Array) -> Array:
@@ -186,7 +186,7 @@ def _sizes(size: int, channels: int) -> tuple[int, int]:
     if not channels:
         raise ValueError("there must be at least one channel")
     unit = lcm(channels, 16) if channels < 128 else channels
-    period = ceil_div(32, unit) * unit
+    period = round_up(min(max(size // 1024, 32), 256), unit)  # a long one has less overhead
     return period, 2 * channels * max(ceil_div(size, PERIODS * period), 1)
 
 
@@ -233,6 +233,7 @@ def _sum_part(
             store(table, i, left, load(table, i, left) + u)
             store(table, period + i, left, load(table, period + i, left) + u * v)
             i += lanes(x)
+            keep_rolled()
     for start in range(0, 2 * period, channels):
         at = (2 * part + start // period) * channels
         for c in range(channels):
@@ -273,3 +274,4 @@ def _affine(
                 value += load(other, start + i, left) * load(table, 3 * period + i, left)
             store(out, start + i, left, value)
             i += lanes(x)
+            keep_rolled()
