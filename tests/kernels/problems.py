@@ -120,7 +120,8 @@ def pool(draw):
     kernel, stride = per_axis(draw, dims, 1, 4), per_axis(draw, dims, 1, 4)
     padding = tuple(draw(st.integers(0, k // 2)) for k in kernel)
     size = tuple(
-        draw(st.integers(max(k - 2 * p, 1), 8)) for k, p in zip(kernel, padding, strict=True)
+        draw(st.integers(max(k - 2 * p, 1), [40, 20, 8][dims - 1]))
+        for k, p in zip(kernel, padding, strict=True)
     )
     window = pool_window(
         dims, (batch, *size, channels), kernel, stride, padding, draw(st.booleans())

@@ -8,7 +8,8 @@ from .losses import cross_entropy, ctc
 from .memory import keep_freed_memory
 from .norm import batch_norm_backward, batch_norm_fixed, batch_norm_forward
 from .optim import adam, rmsprop, sgd
-from .pool import avg_pool_backward, avg_pool_forward, max_pool_backward, max_pool_forward
+from .pool import avg_pool_forward, max_pool_forward
+from .pool_grad import avg_pool_backward, max_pool_backward
 from .recurrent import recurrent_backward, recurrent_forward
 
 __all__ = [

@@ -15,12 +15,12 @@ from tinylip_kernels.geometry import Window
 
 from . import unpadded, winograd, winograd_grad
 from .dense import summed
-from .gemm import Indirect, Matrix, Strided, multiply, multiply_runs, offsets, pack, panels
+from .gemm import Indirect, Matrix, Panels, Strided, multiply, multiply_runs, offsets, pack, panels
 from .memory import bias_or_zeros, empty, flat, float_type, lane_count, round_up
 from .slabs import Slabs, add_run, layout, open_samples, part_count, sample_groups, transfer
 from .taps import Taps, backwards, packed, taps_of
 from .threads import kernel, share, task_count
-from .vectors import clear
+from .vectors import clear, lanes
 from .winograd_plan import tile
 
 BAND = 240  # outputs per product: a multiple of every tile's height
@@ -127,9 +127,12 @@ def _weight_grad(
         for row in range(0, count * slabs.piece_rows, BAND):
             band = min(BAND, count * slabs.piece_rows - row)
             gradients = Strided(dy, (piece * slabs.piece_rows + row) * filters, filters, 1)
-            pack(slab, packed_at, gradients, band, filters)
+            dy_rows = Panels(dy, gradients.at, lanes(dy), filters, band, filters)
+            if filters != lanes(dy):  # or dy is a panel as it stands
+                pack(slab, packed_at, gradients, band, filters)
+                dy_rows = panels(slab, packed_at, band, filters)
             transposed = Indirect(slab, 0, depths, 0, rows[row:])  # swapping the tables gives Pᵀ
-            multiply(dw, dw, transposed, panels(slab, packed_at, band, filters), len(depths))
+            multiply(dw, dw, transposed, dy_rows, len(depths))
 
 
 def conv_input_grad(dy: Array, w: Array, window: Window, b: Array | None = None) -> Array:

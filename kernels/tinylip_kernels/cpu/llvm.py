@@ -119,6 +119,18 @@ class Emitter:
         """The chosen lanes of `a` and `b`, which are numbered in that order."""
         return self.builder.shuffle_vector(a, b, ir.VectorType(INT32, len(picks))(list(picks)))
 
+    def pick(self, table: Any, choices: Any) -> Any:
+        """Each lane takes the lane of `table` that it names, by a float. LLVM makes one
+        instruction of all this."""
+        builder, count = self.builder, choices.type.count
+        integer = INT32 if isinstance(choices.type.element, ir.FloatType) else INDEX
+        numbers = builder.fptosi(choices, ir.VectorType(integer, count))
+        picked = ir.VectorType(table.type.element, count)(ir.Undefined)
+        for lane in map(INT32, range(count)):
+            entry = builder.extract_element(table, builder.extract_element(numbers, lane))
+            picked = builder.insert_element(picked, entry, lane)
+        return picked
+
     def reduce(self, vector: Any, combine: Callable[[Any, Any], Any]) -> Any:
         """Fold a vector in half until one lane is left."""
         while (half := vector.type.count // 2) >= 1:

@@ -103,12 +103,13 @@ def round_up(a: int, b: int) -> int:
 
 
 def keep_freed_memory() -> None:
-    """Have glibc reuse freed blocks of up to 32 MB, in place of returning them to the system.
+    """Have glibc reuse freed blocks, up to 1 GB of them, in place of returning them to the system.
 
     A training step frees and allocates the same buffers every time. Faulting their pages back in
     can take longer than the arithmetic on them.
     """
     if platform.system() == "Linux" and hasattr(libc := ctypes.CDLL(None), "gnu_get_libc_version"):
         trim_threshold, mmap_threshold = -1, -3  # the names of mallopt's settings
-        libc.mallopt(mmap_threshold, 32 << 20)
+        for size in 32 << 20, 1 << 30:  # an older glibc refuses more than the first
+            libc.mallopt(mmap_threshold, size)
         libc.mallopt(trim_threshold, 1 << 30)

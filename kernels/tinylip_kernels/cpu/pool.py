@@ -1,4 +1,8 @@
-"""Pooling, with a vector of channels at a time. Windows are clipped to the input, not padded."""
+"""Pooling, with a vector of channels at a time. Windows are clipped to the input, not padded.
+
+With few channels, a vector that starts at one window reaches over the next ones along the line.
+Its lanes then hold the results of them all, which only have to be moved together.
+"""
 
 from functools import lru_cache
 from math import prod
@@ -11,14 +15,24 @@ from tinylip_kernels.geometry import DEAD, Window, pool_counts
 
 from .gemm import Matrix
 from .jit import inline
-from .memory import empty, flat, float_type
+from .memory import empty, flat, float_type, lane_count
 from .threads import kernel, share, task_count
-from .tiles import FOUR, read
-from .vectors import Vector, clear, item, keep_rolled, lanes, load, put, select, store
+from .tiles import FOUR, TWO, read
+from .vectors import (
+    Vector,
+    add_whole,
+    item,
+    keep_rolled,
+    lanes,
+    load,
+    pick,
+    put,
+    select,
+    store,
+)
 
 POSITION = np.dtype(np.int32)
 NO_WINNERS = np.empty(0, POSITION)
-MAXIMUM, AVERAGE, SPREAD = range(3)
 COST = 16  # of touching an element in memory, in multiply-adds
 
 
@@ -27,92 +41,84 @@ def max_pool_forward(x: Array, pool: Window) -> tuple[Array, Array]:
     x = flat("x", x, (batch, *pool.size, channels), dtype)
     shape = (batch, *pool.out, channels)
     y, winners = empty(shape, dtype), empty(shape, POSITION)
-    _sweep(MAXIMUM, x, y, winners.ravel(), pool)
+    _sweep(x, y, winners.ravel(), pool)
     return y, winners
 
 
 def avg_pool_forward(x: Array, pool: Window) -> Array:
     dtype, batch, channels = float_type(x), len(x), x.shape[-1]
     y = empty((batch, *pool.out, channels), dtype)
-    _sweep(AVERAGE, flat("x", x, (batch, *pool.size, channels), dtype), y, NO_WINNERS, pool)
+    _sweep(flat("x", x, (batch, *pool.size, channels), dtype), y, NO_WINNERS, pool)
     return y
 
 
-def avg_pool_backward(dy: Array, pool: Window) -> Array:
-    dtype, batch, channels = float_type(dy), len(dy), dy.shape[-1]
-    shape, dx = (batch, *pool.out, channels), empty((batch, *pool.size, channels), dtype)
-    _sweep(SPREAD, dx.ravel(), flat("dy", dy, shape, dtype).reshape(shape), NO_WINNERS, pool)
-    return dx
-
-
-def _sweep(job: int, x: Array, y: Array, winners: Array, pool: Window) -> None:
-    # Spreading adds to frames that neighbouring windows share, so its tasks take whole samples.
-    unit, work = pool.out[0] if job == SPREAD else 1, COST * y.size * prod(pool.kernel)
-    units = len(y) * pool.out[0] // unit
-    tasks = task_count(units, work)
-    arguments = (
-        job,
-        tasks,
-        units,
-        unit,
+def _sweep(x: Array, y: Array, winners: Array, pool: Window) -> None:
+    """Maxima, or averages if `winners` is empty."""
+    work, frames, channels = COST * y.size * prod(pool.kernel), len(y) * pool.out[0], y.shape[-1]
+    tasks, members = task_count(frames, work), prod(map(min, pool.kernel, pool.size))
+    arrays = (
         x,
         y.ravel(),
         winners,
-        _weights(pool, y.dtype),
-        pool,
-        y.shape[-1],
+        shares(pool, y.dtype),
+        _packing(pool.stride[2], channels, y.dtype),
     )
-    members = prod(map(min, pool.kernel, pool.size))
-    _windows(work, tasks, *arguments, scratch=(members, np.dtype(np.int64)))
+    _windows(
+        work, tasks, tasks, frames, *arrays, pool, channels, scratch=(members, np.dtype(np.int64))
+    )
 
 
 @lru_cache(maxsize=32)
-def _weights(pool: Window, dtype: np.dtype) -> Array:
+def shares(pool: Window, dtype: np.dtype) -> Array:
+    """What each member of a window counts for in its average."""
     return (1 / pool_counts(pool)).astype(dtype).ravel()
+
+
+@lru_cache(maxsize=32)
+def _packing(stride: int, channels: int, dtype: np.dtype) -> Array:
+    """For each lane of the results, the lane that computed it; and then how many pixels on."""
+    window, channel = np.divmod(np.arange(lane_count(dtype)), channels)
+    pixels = np.minimum(window * stride, len(window))
+    return np.append(np.minimum(pixels * channels + channel, len(window) - 1), pixels).astype(dtype)
 
 
 @kernel
 def _windows(
     task: int,
     worker: int,
-    job: int,
     tasks: int,
-    units: int,
-    unit: int,
+    out_frames: int,
     x: Array,
     y: Array,
     winners: Array,
     weights: Array,
+    packing: Array,
     pool: Window,
     channels: int,
     scratches: Array,
 ) -> None:
-    (frames, height, width), members = pool.size, scratches[worker]
-    first, end = share(task, tasks, units)
-    n, frame = divmod(first * unit, pool.out[0])
-    output, cleared = first * unit * pool.out[1] * pool.out[2], 0
-    for _ in range((end - first) * unit):
-        (t0, t1), sample = _span(pool, 0, frame), n * frames * height * width * channels
-        if job == SPREAD:
-            cleared = _clear_ahead(x, n, pool, channels, frame, cleared)
+    (frames, height, width), members, stride = pool.size, scratches[worker], pool.stride[2]
+    together = max(lanes(x) // channels - 1, 0) // stride + 1
+    whole = (width + pool.padding[2] - pool.kernel[2]) // stride + 1  # windows, up to the last such
+    first, end = share(task, tasks, out_frames)
+    for out_frame in range(first, end):
+        n, frame = divmod(out_frame, pool.out[0])
+        (t0, t1), sample = span(pool, 0, frame), n * frames * height * width * channels
+        output = out_frame * pool.out[1] * pool.out[2]
         for line in range(pool.out[1]):
-            (h0, h1), listed, count = _span(pool, 1, line), -1, 0
-            for pixel in range(pool.out[2]):
-                w0, w1 = _span(pool, 2, pixel)
+            (h0, h1), listed, count, pixel = span(pool, 1, line), -1, 0, 0
+            while pixel < pool.out[2]:
+                w0, w1 = span(pool, 2, pixel)
                 if w1 - w0 != listed:  # only the windows at a line's ends differ in shape
                     listed, count = w1 - w0, _list_members(members, t1 - t0, h1 - h0, w1 - w0, pool)
                 corner = (t0 * height + h0) * width + w0
-                window = x, sample + corner * channels, members, count, channels
-                if job == MAXIMUM:
+                run = min(together, whole - pixel) if w1 - w0 == pool.kernel[2] else 1
+                window = x, sample + corner * channels, members, count, channels, run, packing
+                if len(winners):
                     _maximum(window, y, winners, output * channels, corner)
-                elif job == AVERAGE:
-                    _average(window, y, output * channels, item(weights, output - n * len(weights)))
                 else:
-                    _spread(window, y, output * channels, item(weights, output - n * len(weights)))
-                output += 1
-        frame += 1
-        if frame == pool.out[0]:
-            n, frame, cleared = n + 1, 0, 0
+                    _average(window, y, output * channels, item(weights, output - n * len(weights)))
+                output, pixel = output + run, pixel + run
 
 
 @inline
@@ -130,7 +136,7 @@ def _list_members(members: Array, frames: int, lines: int, pixels: int, pool: Wi
 
 @inline
 def _maximum(window: Any, y: Array, winners: Array, out: int, corner: int) -> None:
-    (x, at, members, count, channels), c = window, 0
+    (x, at, members, count, channels, run, packing), c, step = window, 0, lanes(y)
     while c < channels:
         best = load(x, at + c, len(x) - at - c)  # reading on into the next pixel does no harm
         winner = select(best != best, corner, corner)
@@ -139,35 +145,27 @@ def _maximum(window: Any, y: Array, winners: Array, out: int, corner: int) -> No
             place = at + member * channels + c
             best, winner = _duel(best, winner, load(x, place, len(x) - place), corner + member)
             keep_rolled()
-        store(y, out + c, channels - c, best)
-        store(winners, out + c, channels - c, winner)
-        c += lanes(x)
+        if run > 1:
+            sources, pixels = read(packing, 0, step, TWO)
+            best, winner = pick(best, sources), add_whole(pick(winner, sources), pixels)
+        store(y, out + c, run * channels - c, best)
+        store(winners, out + c, run * channels - c, winner)
+        c += step
 
 
 @inline
 def _average(window: Any, y: Array, out: int, weight: float) -> None:
-    (x, at, members, count, channels), c = window, 0
+    (x, at, members, count, channels, run, packing), c, step = window, 0, lanes(y)
     while c < channels:
-        total = load(x, at + c, channels - c)
+        total = load(x, at + c, len(x) - at - c)
         for i in range(1, count):
-            total += load(x, at + item(members, i) * channels + c, channels - c)
+            place = at + item(members, i) * channels + c
+            total += load(x, place, len(x) - place)
             keep_rolled()
-        store(y, out + c, channels - c, total * weight)
-        c += lanes(x)
-
-
-@inline
-def _spread(window: Any, y: Array, out: int, weight: float) -> None:
-    x, at, members, count, channels = window
-    for i in range(count):
-        place, c, step = at + item(members, i) * channels, 0, lanes(x)
-        while c + step <= channels:
-            store(x, place + c, step, load(x, place + c, step) + load(y, out + c, step) * weight)
-            c += step
-            keep_rolled()
-        for rest in range(c, channels):  # a masked store is slow to read back
-            put(x, place + rest, item(x, place + rest) + item(y, out + rest) * weight)
-            keep_rolled()
+        if run > 1:
+            total = pick(total, load(packing, 0, step))
+        store(y, out + c, run * channels - c, total * weight)
+        c += step
 
 
 @inline
@@ -215,54 +213,8 @@ def _best_of_four(values: tuple[Vector, ...], first: int) -> tuple[Vector, Vecto
     return _duel(left, left_number, right, right_number)
 
 
-def max_pool_backward(dy: Array, winners: Array, pool: Window) -> Array:
-    dtype, batch, channels = float_type(dy), len(dy), dy.shape[-1]
-    shape = (batch, *pool.out, channels)
-    arrays = flat("dy", dy, shape, dtype), flat("winners", winners, shape, POSITION)
-    dx = empty((batch, *pool.size, channels), dtype)
-    tasks = task_count(batch, COST * dx.size)
-    _to_winners(COST * dx.size, tasks, tasks, batch, dx.ravel(), *arrays, pool, channels)
-    return dx
-
-
-@kernel
-def _to_winners(
-    task: int,
-    _: int,
-    tasks: int,
-    batch: int,
-    dx: Array,
-    dy: Array,
-    winners: Array,
-    pool: Window,
-    channels: int,
-) -> None:
-    frame_size, outputs = pool.size[1] * pool.size[2], pool.out[1] * pool.out[2]
-    first, end = share(task, tasks, batch)
-    for n in range(first, end):
-        sample, cleared = n * pool.size[0] * frame_size, 0
-        for frame in range(pool.out[0]):
-            cleared = _clear_ahead(dx, n, pool, channels, frame, cleared)
-            start = (n * pool.out[0] + frame) * outputs
-            for output in range(start, start + outputs):
-                for c in range(channels):
-                    winner = item(winners, output * channels + c)
-                    if 0 <= winner < cleared * frame_size:
-                        at = np.uint64((sample + winner) * channels + c)
-                        dx[at] += item(dy, output * channels + c)
-
-
 @inline
-def _span(pool: Window, axis: int, output: int) -> tuple[int, int]:
+def span(pool: Window, axis: int, output: int) -> tuple[int, int]:
     """The input positions of one window along one axis."""
     start = output * pool.stride[axis] - pool.padding[axis]
     return max(start, 0), min(start + pool.kernel[axis], pool.size[axis])
-
-
-@inline
-def _clear_ahead(dx: Array, n: int, pool: Window, channels: int, frame: int, cleared: int) -> Any:
-    """Zero a sample's frames just before an output frame adds to them, to keep them in cache."""
-    size = pool.size[1] * pool.size[2] * channels
-    needed = pool.size[0] if frame == pool.out[0] - 1 else max(_span(pool, 0, frame)[1], cleared)
-    clear(dx, (n * pool.size[0] + cleared) * size, (needed - cleared) * size)
-    return needed

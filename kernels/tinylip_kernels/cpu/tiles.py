@@ -7,13 +7,12 @@ this file run while the kernel is compiled, and leave only straight code behind.
 from functools import partial
 from typing import Any
 
-from llvmlite import ir
 from numba import types
 
 from tinylip_kernels import Array
 
 from .jit import inline
-from .llvm import INDEX, INT32, Emitter, VectorType, nothing, primitive, vector_of
+from .llvm import INDEX, Emitter, VectorType, nothing, primitive, vector_of
 
 ONE, TWO, THREE, FOUR, SIX, EIGHT, NINE = ((0,) * count for count in (1, 2, 3, 4, 6, 8, 9))
 
@@ -128,15 +127,8 @@ def zero_tile(emit: Emitter, _: Any, like: Any) -> Any:
 @primitive(lambda tile, *_: tile)
 def add_picked(emit: Emitter, tile: Any, tables: Any, choices: Any, factors: Any) -> Any:
     """tile[r] += tables[r][choices] · factors, in which each lane picks the entry that it names."""
-    builder, kind = emit.builder, factors.type
-    integer = ir.IntType(emit.signature.args[2].dtype.bitwidth)
-    numbers, updated = builder.fptosi(choices, ir.VectorType(integer, kind.count)), []
-    for total, table in zip(tile, tables, strict=True):
-        picked = kind(ir.Undefined)
-        for lane in map(INT32, range(kind.count)):  # LLVM makes one instruction of all this
-            entry = builder.extract_element(table, builder.extract_element(numbers, lane))
-            picked = builder.insert_element(picked, entry, lane)
-        updated.append(emit.call("fmuladd", kind, picked, factors, total))
+    picks = zip((emit.pick(table, choices) for table in tables), tile, strict=True)
+    updated = [emit.call("fmuladd", old.type, picked, factors, old) for picked, old in picks]
     emit.forbid_unrolling()
     return updated
 

@@ -141,6 +141,18 @@ def select(emit: Emitter, mask: Any, yes: Any, no: Any) -> Any:
     )
 
 
+@primitive(lambda table, _: table)
+def pick(emit: Emitter, table: Any, choices: Any) -> Any:
+    """Each lane takes the lane of `table` that `choices` names."""
+    return emit.pick(table, choices)
+
+
+@primitive(lambda numbers, _: numbers)
+def add_whole(emit: Emitter, numbers: Any, floats: Any) -> Any:
+    """Add floats that are whole to a vector of integers."""
+    return emit.builder.add(numbers, emit.builder.fptosi(floats, numbers.type))
+
+
 @primitive(lambda a, b: types.UniTuple(a, 2))
 def interleave(emit: Emitter, a: Any, b: Any) -> Any:
     """a₀ b₀ a₁ b₁ …, as two vectors."""
