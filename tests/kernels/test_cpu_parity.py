@@ -46,7 +46,7 @@ def test_winograd_tiles_match_the_reference_at_every_edge(size, kernel, pool, ch
     shapes = (batch, *size, channels), (*kernel, channels, filters), (filters,)
     window = conv_window(3, *shapes[:2], 1, "same", dilation)
     pool = pool and pool_window(3, (batch, *size, filters), pool, None, 0, False)
-    assert winograd_plan.tile(window, pool, batch, channels, filters)[1].thin == (channels < 9)
+    assert winograd_plan.tile(window, pool, batch, channels, filters).thin == (channels < 9)
 
     def run(kernels, *arrays):
         if pool is None:

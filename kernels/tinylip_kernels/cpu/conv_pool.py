@@ -32,8 +32,8 @@ def conv_pool_forward(
     taps, members = taps_of(w, window, dtype), _members(window, pool)
     shape, b = (batch, *pool.out, filters), bias_or_zeros(b, filters, dtype)
     y, winners = empty(shape, dtype), empty(shape, BYTE)
-    if tiled := tile(window, pool, batch, channels, filters):
-        winograd.convolve(y.ravel(), winners.ravel(), x, taps, b, bool(relu), tiled)
+    if tiling := tile(window, pool, batch, channels, filters):
+        winograd.convolve(y.ravel(), winners.ravel(), x, taps, b, bool(relu), tiling)
         return y, winners
     plan = layout(window, pool, batch, channels, channels)
     width, slab_size = round_up(filters, lane_count(dtype)), round_up(plan.size, 16)

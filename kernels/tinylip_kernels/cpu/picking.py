@@ -21,16 +21,7 @@ from .jit import inline
 from .memory import empty, lane_count, round_up
 from .slabs import SLAB_SIZE, Layout, Slabs, layout, part_count, transfer
 from .threads import kernel, share
-from .tiles import (
-    NINE,
-    TWO,
-    add_picked,
-    load_narrow,
-    look_up,
-    read,
-    spaced,
-    write,
-)
+from .tiles import NINE, TWO, add_picked, load_narrow, look_up, read, spaced, write
 from .vectors import (
     clear,
     interleave,
@@ -113,28 +104,20 @@ def _weight_grad(
                     prefetch(dy, at + BLOCK * filters)
                     winner = load_bytes(winners, at, len(winners) - at, dy)
                     gradient = select(winner < members, load(dy, at, filters - f), 0)
-                    write(
-                        slab,
-                        listed_at + 2 * i * step,
-                        step,
-                        (gradient, select(winner < members, winner, 0)),
-                    )
+                    winner = select(winner < members, winner, 0)
+                    write(slab, listed_at + 2 * i * step, step, (gradient, winner))
                     db += gradient
                     keep_rolled()
                 store(sums, db_at + f, step, db)
                 for k in range(0, len(depths), len(NINE)):
                     group = look_up(spaced(NINE, k, len(depths) - 1, 1), depths, 0)
-                    group = look_up(group, members, 0)
+                    group = look_up(group, members, 0)  # each times `members`
                     tile = read(sums, dw_at + k * width + f, width, NINE)
                     for i in range(windows):
                         gradient, winner = read(slab, listed_at + 2 * i * step, step, TWO)
                         corner = item(rows, (start + i) * members) * members
-                        tile = add_picked(
-                            tile,
-                            load_narrow(sides, corner, group, table),
-                            winner,
-                            gradient,
-                        )
+                        candidates = load_narrow(sides, corner, group, table)
+                        tile = add_picked(tile, candidates, winner, gradient)
                     write(sums, dw_at + k * width + f, width, tile)
 
 

@@ -194,8 +194,7 @@ def pool_members(
         if relu:
             best, winner = select(best <= 0, 0, best), select(best <= 0, DEAD, winner)
         store(y, out + f, filters - f, best)
-        if len(winners):
-            store(winners, out + f, filters - f, winner)
+        store(winners, out + f, filters - f, winner)
         f += step
 
 

@@ -126,37 +126,6 @@ def sample_groups(slabs: Slabs) -> int:
     return min(slabs.pieces // slabs.per_sample, max(8, slabs.pieces // (4 * slabs.per_slab)))
 
 
-class Places(NamedTuple):
-    """Where results belong, for kernels that compute them in tiles and not in row-major order."""
-
-    in_piece: Array  # each result's position, from the piece's first; huge if it is over an edge
-    piece_size: int  # positions
-    sample_size: int
-
-
-def places_of(origins: Array, members: Array, size: Shape, frames: int) -> Places:
-    """For tiles at `origins` (3, tiles) with results at `members` (3, n), in pieces of `frames`."""
-    t, h, w = origins[:, :, None] + members[:, None, :]
-    positions = np.where((h < size[1]) & (w < size[2]), (t * size[1] + h) * size[2] + w, prod(size))
-    return Places(positions.ravel(), frames * size[1] * size[2], prod(size))
-
-
-@inline
-def locate(places: Places, slabs: Slabs, first_piece: int, result: int) -> int:
-    """The position in the whole batch of a slab's result, or −1 if it hangs over an edge."""
-    piece, entry = _divided(result, len(places.in_piece))
-    sample, place = _divided(first_piece + piece, slabs.per_sample)
-    position: int = place * places.piece_size + item(places.in_piece, entry)
-    return sample * places.sample_size + position if position < places.sample_size else -1
-
-
-@inline
-def _divided(a: int, b: int) -> tuple[int, int]:
-    """`divmod` for a ≥ 0, without the corrections for a negative a."""
-    quotient: Any = np.int64(np.uint64(a) // np.uint64(b))
-    return quotient, a - quotient * b
-
-
 @routine
 def transfer(slab: Array, x: Array, slabs: Slabs, first: int, count: int, inward: bool) -> None:
     """Inward: fill the slab with `count` padded pieces of x. Outward: add those pieces onto x."""

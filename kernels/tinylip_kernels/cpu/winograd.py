@@ -9,75 +9,38 @@ from tinylip_kernels import Array
 from . import winograd_thin
 from .gemm import Indirect, Matrix, Panels, multiply, multiply_runs, offsets
 from .memory import aligned, lane_count, round_up
-from .pool import pool_members
-from .slabs import Places, Slabs, locate, transfer
+from .slabs import transfer
 from .taps import Taps, pack_taps
 from .threads import kernel, share, task_count
 from .vectors import clear, lanes
-from .winograd_plan import Tiled, Tiling
-from .winograd_rules import (
-    PLANE,
-    restore,
-    transform_band,
-    weight_rule,
-)
+from .winograd_places import store_tiles
+from .winograd_plan import Tiling
+from .winograd_rules import PLANE, block_of, pitch_for, restore, transform_band, weight_rule
 
 
 def convolve(
-    y: Array,
-    winners: Array,
-    x: Array,
-    taps: Taps,
-    bias: Array,
-    relu: bool,
-    tiled: Tiled,
+    y: Array, winners: Array, x: Array, taps: Taps, bias: Array, relu: bool, tiling: Tiling
 ) -> None:
-    """Fill y, and `winners` unless it is empty. All arrays are flat."""
-    (plan, tiling, places), dtype, filters = tiled, x.dtype, len(bias)
-    channels, step = plan.slabs.channels, lane_count(dtype)
-    width, rule = round_up(filters, step), weight_rule(9 if tiling.planes == 1 else 27, dtype)
-    weights = aligned(
-        (tiling.planes * PLANE * (3 if tiling.thin else 1) * channels * width,), dtype
-    )
-    scratch = (len(taps.starts) + 3) * channels * step, dtype
-    _transform_weights(
-        32 * len(weights), width // step, weights, rule, tuple(taps), scratch=scratch
-    )
+    """Fill y, and `winners` if there is a pool. All arrays are flat."""
+    weights, slabs, target = _transformed(taps, tiling), tiling.slabs, (y, winners, len(bias), relu)
+    work = len(weights) * slabs.pieces * slabs.piece_rows // 4
+    tasks = task_count(slabs.pieces, work)
     if tiling.thin:
-        winograd_thin.convolve(y, winners, x, weights, bias, relu, tiled)
+        winograd_thin.convolve(work, tasks, target, x, weights, bias, tiling)
         return
-    starts = np.zeros(2 * width, dtype)  # zeros, and then the bias
+    channels, filters, step = taps.inputs, taps.outputs, lane_count(x.dtype)
+    width = round_up(filters, step)
+    starts = np.zeros(2 * width, x.dtype)  # zeros, and then the bias
     starts[width : width + filters] = bias
 
     # After the slab come a band's transformed inputs (v), their products (m), and its outputs (y).
-    # The odd cache line between tiles keeps them from competing for the same cache sets.
-    v_pitch, m_pitch = PLANE * round_up(channels, step) + 16, PLANE * width + 16
-    v_at = round_up(plan.size + step, 16)
-    m_at = v_at + tiling.band * v_pitch
-    y_at = m_at + tiling.band * m_pitch
-    work = len(weights) * plan.slabs.pieces * plan.slabs.piece_rows // 4
-    tasks = task_count(plan.slabs.pieces, work)
-    arrays = y, winners, x, weights, starts, filters, relu, plan.slabs, plan.rows, tiling, places
-    tables = offsets(tiling.band, v_pitch), offsets(channels, 1)
-    scratch = y_at + tiling.band * 8 * width, dtype
-    regions = v_at, v_pitch, m_at, m_pitch, y_at
-    _convolve(work, tasks, tasks, *arrays, *tables, regions, scratch=scratch)
-
-
-@kernel
-def _transform_weights(
-    panel: int, worker: int, weights: Array, rule: Any, fields: Any, scratches: Array
-) -> None:
-    (entries, rows, depths), taps = rule, Taps(*fields)
-    scratch, step = scratches[worker], lanes(weights)
-    count, size = len(depths), len(taps.starts) // len(depths) * taps.inputs * step
-    pack_taps(
-        scratch, taps, 0, len(taps.starts), panel * step, min(step, taps.outputs - panel * step)
-    )
-    clear(scratch, count * size, size)
-    out, zeros = Matrix(weights, panel * len(rows) * size, size), Matrix(scratch, count * size, 0)
-    by_tap = Panels(scratch, 0, step, size, count, size)
-    multiply(out, zeros, Indirect(entries, 0, rows, 0, depths), by_tap, len(rows))
+    band = 24 if channels * filters < 128 * 128 else 48  # large weights want more use per reading
+    v_at, v_pitch = round_up(tiling.size + step, 16), pitch_for(round_up(channels, step))
+    m_at = v_at + band * v_pitch
+    y_at = m_at + band * pitch_for(width)
+    tables, scratch = (offsets(band, v_pitch), offsets(channels, 1)), y_at + band * 8 * width
+    arguments = target, x, weights, starts, tiling, *tables, (v_at, v_pitch, m_at, y_at)
+    _convolve(work, tasks, tasks, *arguments, scratch=(scratch, x.dtype))
 
 
 @kernel
@@ -85,65 +48,67 @@ def _convolve(
     task: int,
     worker: int,
     tasks: int,
-    y: Array,
-    winners: Array,
+    target: Any,
     x: Array,
     weights: Array,
     starts: Array,
-    filters: int,
-    relu: bool,
-    slabs: Slabs,
-    corners: Array,
     tiling: Tiling,
-    places: Places,
     v_rows: Array,
     v_depths: Array,
     regions: tuple[int, ...],
     scratches: Array,
 ) -> None:
-    slab, (v_at, v_pitch, m_at, m_pitch, y_at) = scratches[worker], regions
-    channels, width, padded = slabs.channels, len(starts) // 2, (v_pitch - 16) // PLANE
-    outputs, panel = tiling.outputs, channels * lanes(x)
-    piece_tiles, tile_results = slabs.piece_rows // outputs, outputs // tiling.members
+    slab, slabs, step = scratches[worker], tiling.slabs, lanes(x)
+    (v_at, v_pitch, m_at, y_at), channels, width = regions, slabs.channels, len(starts) // 2
+    v, m = Matrix(slab, v_at, v_pitch), Matrix(slab, m_at, pitch_for(width))
+    panel_size = tiling.planes * PLANE * channels * step
     centre = 5 if tiling.planes == 1 else PLANE + 5  # m₁ on every axis: a part of each output
     first, end = share(task, tasks, slabs.pieces)
     for piece in range(first, end, slabs.per_slab):
         count = min(slabs.per_slab, end - piece)
         transfer(slab, x, slabs, piece, count, True)
-        for start in range(0, count * piece_tiles, tiling.band):
-            band = min(tiling.band, count * piece_tiles - start)
+        tiles = count * slabs.piece_rows // tiling.outputs
+        for start in range(0, tiles, len(v_rows)):
+            stop = min(start + len(v_rows), tiles)
             for plane in range(tiling.planes):
-                transform_band(
-                    slab,
-                    corners[start : start + band],
-                    tiling.steps,
-                    plane,
-                    channels,
-                    v_at,
-                    v_pitch,
-                )
+                transform_band(v, tiling.corners[start:stop], tiling.steps, plane, 0, channels)
                 for point in range(plane * PLANE, (plane + 1) * PLANE):
-                    products = Matrix(slab, m_at + point % PLANE * width, m_pitch)
+                    products = Matrix(slab, m_at + point % PLANE * width, m.pitch)
                     bias = Matrix(starts, width if point == centre else 0, 0)
-                    inputs = Indirect(slab, v_at + point % PLANE * padded, v_rows, 0, v_depths)
-                    w = Panels(
-                        weights,
-                        point * panel,
-                        tiling.planes * PLANE * panel,
-                        lanes(x),
-                        channels,
-                        width,
-                    )
-                    multiply_runs(products, bias, inputs, w, band, channels)
-                for i in range(band):
-                    m, out = m_at + i * m_pitch, y_at + i * outputs * width
-                    for f in range(0, width, lanes(x)):
-                        restore(slab, m + f, plane, out + f, width)
+                    inputs = Indirect(slab, v_at + point % PLANE * block_of(v), v_rows, 0, v_depths)
+                    u = Panels(weights, point * channels * step, panel_size, step, channels, width)
+                    multiply_runs(products, bias, inputs, u, stop - start, channels)
+                for i in range(stop - start):
+                    out = y_at + i * tiling.outputs * width
+                    for f in range(0, width, step):
+                        restore(slab, m_at + i * m.pitch + f, plane, out + f, width)
+            store_tiles(target, Matrix(slab, y_at, width), tiling, piece, (start, stop))
 
-            for result in range(band * tile_results):
-                position = locate(places, slabs, piece, start * tile_results + result)
-                if position >= 0:
-                    source = Matrix(slab, y_at + result * tiling.members * width, width)
-                    pool_members(
-                        y, winners, position * filters, filters, source, tiling.members, relu
-                    )
+
+def _transformed(taps: Taps, tiling: Tiling) -> Array:
+    """u = rule·W. Each vector of filters has a panel, which holds one point after the other."""
+    dtype, step = taps.data.dtype, lane_count(taps.data.dtype)
+    points, ruled = tiling.planes * PLANE, 9 if tiling.planes == 1 else 27
+    size = len(taps.starts) // ruled * taps.inputs * step  # of one point in one panel
+    panels = -(-taps.outputs // step)
+    weights, scratch = aligned((panels * points * size,), dtype), ((ruled + 1) * size, dtype)
+    arguments = weights, weight_rule(ruled, dtype), tuple(taps), size
+    _transform_panel(32 * len(weights), panels, *arguments, scratch=scratch)
+    return weights
+
+
+@kernel
+def _transform_panel(
+    panel: int, worker: int, weights: Array, rule: Any, fields: Any, size: int, scratches: Array
+) -> None:
+    (entries, by_point, by_tap), taps = rule, Taps(*fields)
+    scratch, step, count = scratches[worker], lanes(weights), len(by_tap)
+    width = min(step, taps.outputs - panel * step)
+    pack_taps(scratch, taps, 0, len(taps.starts), panel * step, width)
+    clear(scratch, count * size, size)
+    out, zeros = (
+        Matrix(weights, panel * len(by_point) * size, size),
+        Matrix(scratch, count * size, 0),
+    )
+    packed = Panels(scratch, 0, step, size, count, size)
+    multiply(out, zeros, Indirect(entries, 0, by_point, 0, by_tap), packed, len(by_point))

@@ -13,55 +13,48 @@ from .dense import summed
 from .gemm import Indirect, Matrix, Panels, multiply, offsets
 from .jit import inline
 from .memory import ceil_div, empty, lane_count, round_up
-from .slabs import Places, Slabs, locate, part_count, transfer
+from .slabs import part_count, transfer
 from .threads import kernel, share
 from .tiles import FOUR, load_each, spaced, store_each
-from .vectors import Vector, clear, lanes, load, splat, store
-from .winograd_plan import Tiled, Tiling
-from .winograd_rules import PLANE, transform_band, weight_rule
+from .vectors import Vector, clear, lanes
+from .winograd_places import load_tiles
+from .winograd_plan import Tiling
+from .winograd_rules import PLANE, pitch_for, transform_band, weight_rule
 
 BAND = 64  # tiles in one product
 RESIDENT = 100_000  # elements of du that can be counted on to stay in the L2 cache
 OUTER_RULE = ((1, 0), (1, 1), (1, -1), (0, -1))  # the factors of dy₀ and dy₁
 
 
-def weight_grad(x: Array, dy: Array, filters: int, tiled: Tiled) -> Array:
+def weight_grad(x: Array, dy: Array, filters: int, tiling: Tiling) -> Array:
     """dW as (taps, C, F), for flat arrays."""
-    (plan, tiling, places), dtype, step = tiled, x.dtype, lane_count(x.dtype)
-    taps, channels = 9 if tiling.planes == 1 else 27, plan.slabs.channels
-    points, width, rows = (
-        tiling.planes * PLANE,
-        round_up(filters, step),
-        plan.slabs.pieces * plan.slabs.piece_rows,
-    )
+    slabs, dtype, step = tiling.slabs, x.dtype, lane_count(x.dtype)
+    taps, points, channels = 9 if tiling.planes == 1 else 27, tiling.planes * PLANE, slabs.channels
+    width, rows = round_up(filters, step), slabs.pieces * slabs.piece_rows
     # A task takes one part of the tiles, and one block of the channels.
-    parts = part_count(plan.slabs.pieces, 4 * rows // taps)
-    block = round_up(ceil_div(channels, ceil_div(points * channels * filters, RESIDENT)), step)
-    block = max(block, min(round_up(channels, step), 32))
-    sums = empty((parts, taps, channels, filters), dtype)
+    parts = part_count(slabs.pieces, 4 * rows // taps)
+    block = ceil_div(channels, ceil_div(points * channels * filters, RESIDENT))
+    block = round_up(max(block, min(channels, 32)), step)
+    sums, tasks = empty((parts, taps, channels, filters), dtype), parts * ceil_div(channels, block)
 
     # After the slab come a band's v, dm and dy, and then du.
-    v_pitch, m_pitch, u_pitch = (
-        PLANE * block + 16,
-        PLANE * width + 16,
-        round_up(block * filters, 32) + 16,
-    )
-    v_at = round_up(plan.size + step, 16)
-    m_at = v_at + BAND * v_pitch
-    y_at = m_at + BAND * m_pitch
+    v_at, u_pitch = round_up(tiling.size + step, 16), round_up(block * filters, 32) + 16
+    m_at = v_at + BAND * pitch_for(block)
+    y_at = m_at + BAND * pitch_for(width)
     u_at = y_at + BAND * 8 * width
-    regions = v_at, v_pitch, m_at, m_pitch, y_at, u_at, u_pitch
-    arrays = (
+    tables = weight_rule(taps, dtype), offsets(block, 1), offsets(BAND, pitch_for(block))
+    arguments = (
         sums.ravel(),
         x,
         dy,
-        weight_rule(taps, dtype),
-        offsets(block, 1),
-        offsets(BAND, v_pitch),
+        *tables,
+        parts,
+        filters,
+        tiling,
+        (v_at, m_at, y_at, u_at, u_pitch),
     )
-    settings = parts, filters, plan.slabs, plan.rows, tiling, places, regions
-    tasks, scratch = parts * ceil_div(channels, block), (u_at + points * u_pitch, dtype)
-    _weight_grad(4 * rows * channels * filters, tasks, *arrays, *settings, scratch=scratch)
+    scratch = u_at + points * u_pitch, dtype
+    _weight_grad(4 * rows * channels * filters, tasks, *arguments, scratch=scratch)
     return summed(sums)
 
 
@@ -77,54 +70,31 @@ def _weight_grad(
     v_depths: Array,
     parts: int,
     filters: int,
-    slabs: Slabs,
-    corners: Array,
     tiling: Tiling,
-    places: Places,
     regions: tuple[int, ...],
     scratches: Array,
 ) -> None:
-    slab, (v_at, v_pitch, m_at, m_pitch, y_at, u_at, u_pitch) = scratches[worker], regions
-    step, block, width = lanes(x), len(v_rows), (m_pitch - 16) // PLANE
+    slab, slabs, (v_at, m_at, y_at, u_at, u_pitch) = scratches[worker], tiling.slabs, regions
+    step, block, width = lanes(x), len(v_rows), round_up(filters, lanes(x))
     part, low = task % parts, task // parts * block
-    channels, outputs = min(block, slabs.channels - low), tiling.outputs
-    piece_tiles, points = slabs.piece_rows // outputs, tiling.planes * PLANE
+    channels, points = min(block, slabs.channels - low), tiling.planes * PLANE
+    v, m_pitch = Matrix(slab, v_at, pitch_for(block)), pitch_for(width)
     clear(slab, u_at, points * u_pitch)
     first, end = share(part, parts, slabs.pieces)
     for piece in range(first, end, slabs.per_slab):
         count = min(slabs.per_slab, end - piece)
         transfer(slab, x, slabs, piece, count, True)
-        bands = ceil_div(count * piece_tiles, BAND)
-        for number in range(bands):
-            start, stop = share(number, bands, count * piece_tiles)
-            for result in range((stop - start) * outputs):
-                position = locate(places, slabs, piece, start * outputs + result)
-                for f in range(0, filters, step):
-                    gradient = (
-                        load(dy, position * filters + f, filters - f)
-                        if position >= 0
-                        else splat(dy, 0)
-                    )
-                    store(slab, y_at + result * width + f, step, gradient)
+        tiles = count * slabs.piece_rows // tiling.outputs
+        for band in range(ceil_div(tiles, BAND)):
+            start, stop = share(band, ceil_div(tiles, BAND), tiles)
+            load_tiles(Matrix(slab, y_at, width), dy, filters, tiling, piece, (start, stop))
+            corners = tiling.corners[start:stop]
             for plane in range(tiling.planes):
-                transform_band(
-                    slab[low:],
-                    corners[start:stop],
-                    tiling.steps,
-                    plane,
-                    channels,
-                    v_at - low,
-                    v_pitch,
-                )
+                transform_band(v, corners, tiling.steps, plane, low, low + channels)
                 for i in range(stop - start):
+                    source = y_at + i * tiling.outputs * width
                     for f in range(0, width, step):
-                        _expand(
-                            slab,
-                            y_at + i * outputs * width + f,
-                            plane,
-                            m_at + i * m_pitch + f,
-                            width,
-                        )
+                        _expand(slab, source + f, plane, m_at + i * m_pitch + f, width)
                 for point in range(PLANE):
                     du = Matrix(slab, u_at + (plane * PLANE + point) * u_pitch, filters)
                     transposed = Indirect(slab, v_at + point * block, v_rows, 0, v_depths)

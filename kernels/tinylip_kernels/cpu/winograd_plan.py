@@ -2,35 +2,39 @@
 
 from functools import lru_cache
 from math import prod
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
+from tinylip_kernels import Array
 from tinylip_kernels.geometry import Window
 
 from .memory import ceil_div
-from .slabs import Layout, Places, grid, layout, places_of
+from .slabs import Slabs, grid, layout
 from .winograd_rules import PLANE
+
+THIN = 8  # channels at most, for `winograd_thin.py`
 
 
 class Tiling(NamedTuple):
+    slabs: Slabs
+    size: int  # a slab's elements
+    corners: Array  # where each tile's input starts in the slab
     steps: tuple[int, ...]  # in the slab, along the outer axis (0 if there are two) and the others
+    thin: bool
     planes: int
-    members: int  # outputs of a tile that are pooled into one result
-    band: int  # tiles that are worked on together
-    thin: bool  # few channels: the rule skips the last of three axes, and there is one plane
     outputs: int  # of a tile
-
-
-Tiled: TypeAlias = tuple[Layout, Tiling, Places]
-THIN = 8  # channels at most
+    members: int  # outputs that are pooled into one result
+    places: Array  # each result's position, from its piece's first; huge if it is over an edge
+    piece_places: int
+    sample_places: int
 
 
 @lru_cache(maxsize=128)
 def tile(
     window: Window, pool: Window | None, batch: int, channels: int, filters: int
-) -> Tiled | None:
-    """The slabs with a row for each tile, the tiling and its places; None if it would not pay."""
+) -> Tiling | None:
+    """None if the rules do not apply, or would not pay."""
     axes = [axis for axis in range(3) if window.kernel[axis] > 1]
     if len(axes) < 2 or {*window.kernel} - {1, 3} or max(window.stride) > 1:
         return None
@@ -49,7 +53,7 @@ def tile(
     # Besides its products, each point costs transforms and memory traffic, of tiles and weights.
     cost = points * (count * (channels + 10) * (filters + 6) + 32 * channels * filters)
     thin = len(axes) == 3 and gap.max() == 1 and channels <= THIN
-    if thin:
+    if thin:  # 96 products for each tile, with little traffic beside them
         cost = 96 * channels * filters * (1.3 * count + 32)
     if cost > direct * (1 if pool or thin else _share_inside(window)):
         return None
@@ -62,13 +66,21 @@ def tile(
     firsts = grid((frames, *blocks[1:]), results * gap)
     origins = (firsts[:, :, None] + grid(gap)[:, None, :]).reshape(3, -1)
     corners = np.add.outer(np.arange(slabs.per_slab) * slabs.piece_size, strides * pooled @ origins)
-    places = places_of(origins, grid(results, gap), out, frames * int(results[0] * gap[0]))
-    steps = (0, *(strides * gap)[axes].tolist())[-3:]
-    band = 24 if channels * filters < 128 * 128 else 48  # large weights want more use per reading
-    tiling = Tiling(
-        steps, 1 if thin else points // PLANE, int(pooled.prod()), band, bool(thin), 2 ** len(axes)
+    t, h, w = origins[:, :, None] + grid(results, gap)[:, None, :]
+    places = np.where((h < out[1]) & (w < out[2]), (t * out[1] + h) * out[2] + w, prod(out))
+    return Tiling(
+        slabs,
+        plan.size,
+        corners.ravel(),
+        steps=(0, *(strides * gap)[axes].tolist())[-3:],
+        thin=bool(thin),
+        planes=1 if thin else points // PLANE,
+        outputs=2 ** len(axes),
+        members=int(pooled.prod()),
+        places=places.ravel(),
+        piece_places=frames * int(results[0] * gap[0]) * out[1] * out[2],
+        sample_places=prod(out),
     )
-    return plan._replace(rows=corners.ravel()), tiling, places
 
 
 def _share_inside(window: Window) -> float:

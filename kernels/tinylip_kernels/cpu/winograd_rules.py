@@ -16,8 +16,8 @@ import numpy as np
 
 from tinylip_kernels import Array
 
-from .gemm import offsets
-from .jit import inline, routine
+from .gemm import Matrix, offsets
+from .jit import either_side, inline, routine
 from .tiles import FOUR, load_each, spaced, store_each
 from .vectors import Vector, item, lanes
 
@@ -34,14 +34,23 @@ def weight_rule(taps: int, dtype: np.dtype) -> tuple[Array, Array, Array]:
 
 
 @routine
-def transform_band(
-    slab: Array, corners: Array, steps: Any, plane: int, channels: int, v_at: int, v_pitch: int
-) -> None:
-    """One plane of the transformed inputs, for the tiles at these corners."""
+def transform_band(v: Matrix, corners: Array, steps: Any, plane: int, first: int, end: int) -> None:
+    """A row of v for each tile at these corners: one plane, of the channels first to end."""
     for i in range(len(corners)):
-        corner, v = item(corners, i), v_at + i * v_pitch
-        for c in range(0, channels, lanes(slab)):
-            transform(slab, corner + c, steps, plane, v + c, (v_pitch - 16) // PLANE)
+        corner, out = item(corners, i) + first, v.at + i * v.pitch
+        for c in range(0, end - first, lanes(v.data)):
+            transform(v.data, corner + c, steps, plane, out + c, block_of(v))
+
+
+@either_side
+def pitch_for(block: int) -> int:
+    """Of rows that hold one plane. The odd cache line keeps them from sharing their cache sets."""
+    return PLANE * block + 16
+
+
+@inline
+def block_of(planes: Matrix) -> int:
+    return int(planes.pitch - 16) // PLANE
 
 
 @inline

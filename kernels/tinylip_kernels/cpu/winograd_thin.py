@@ -15,34 +15,24 @@ from tinylip_kernels import Array
 from .gemm import Matrix
 from .jit import inline
 from .memory import round_up
-from .pool import pool_members
-from .slabs import Places, Slabs, locate, transfer
-from .threads import kernel, share, task_count
+from .slabs import transfer
+from .threads import kernel, share
 from .tiles import write
 from .vectors import Vector, item, lanes, load, splat
-from .winograd_plan import Tiled, Tiling
+from .winograd_places import store_tiles
+from .winograd_plan import Tiling
 from .winograd_rules import PLANE, add_scaled, transform, two_outputs
 
 SPAN = 32  # elements of a line that are transformed at once
-BAND = 4  # tiles that wait to be pooled
+BAND = 8  # tiles that wait to be pooled
 
 
 def convolve(
-    y: Array, winners: Array, x: Array, weights: Array, bias: Array, relu: bool, tiled: Tiled
+    work: int, tasks: int, target: Any, x: Array, weights: Array, bias: Array, tiling: Tiling
 ) -> None:
-    """As `winograd.convolve`, with the weights transformed already."""
-    plan, tiling, places = tiled
-    slabs, v_at = plan.slabs, round_up(plan.size + SPAN, 16)
-    work = len(weights) * slabs.pieces * slabs.piece_rows // 4
-    tasks, channels = task_count(slabs.pieces, work), (0,) * slabs.channels
-    arguments = y, winners, x, weights, bias, relu, channels, slabs, plan.rows, tiling, places, v_at
-    _convolve(
-        work,
-        tasks,
-        tasks,
-        *arguments,
-        scratch=(v_at + PLANE * SPAN + BAND * 8 * round_up(len(bias), 16), x.dtype),
-    )
+    v_at, channels = round_up(tiling.size + SPAN, 16), (0,) * tiling.slabs.channels
+    scratch = v_at + PLANE * SPAN + BAND * 8 * round_up(len(bias), 16), x.dtype
+    _convolve(work, tasks, tasks, target, x, weights, bias, channels, tiling, v_at, scratch=scratch)
 
 
 @kernel
@@ -50,55 +40,35 @@ def _convolve(
     task: int,
     worker: int,
     tasks: int,
-    y: Array,
-    winners: Array,
+    target: Any,
     x: Array,
     weights: Array,
     bias: Array,
-    relu: bool,
     channels: Any,
-    slabs: Slabs,
-    corners: Array,
     tiling: Tiling,
-    places: Places,
     v_at: int,
     scratches: Array,
 ) -> None:
-    slab, (frame, line, _), filters, step = scratches[worker], tiling.steps, len(bias), lanes(x)
-    y_at, width, results = v_at + PLANE * SPAN, round_up(filters, step), 8 // tiling.members
+    slab, slabs, (frame, line, _) = scratches[worker], tiling.slabs, tiling.steps
+    filters, step, filter_size = len(bias), lanes(x), PLANE * 3 * len(channels)
+    y = Matrix(slab, v_at + PLANE * SPAN, round_up(filters, step))
     first, end = share(task, tasks, slabs.pieces)
     for piece in range(first, end, slabs.per_slab):
         count, known = min(slabs.per_slab, end - piece), -SPAN
         transfer(slab, x, slabs, piece, count, True)
         for start in range(0, count * slabs.piece_rows // 8, BAND):
-            band = min(BAND, count * slabs.piece_rows // 8 - start)
-            for i in range(band):
-                corner = item(corners, start + i)
+            stop = min(start + BAND, count * slabs.piece_rows // 8)
+            for i in range(stop - start):
+                corner = item(tiling.corners, start + i)
                 if corner + 4 * len(channels) > known + SPAN:  # one transform serves several tiles
                     known = corner
                     for at in range(0, SPAN, step):
                         transform(slab, corner + at, (0, frame, line), 0, v_at + at, SPAN)
                 for f in range(0, filters, step):
-                    job = (
-                        slab,
-                        v_at + corner - known,
-                        weights,
-                        f * PLANE * 3 * len(channels),
-                        channels,
-                    )
-                    write(
-                        slab,
-                        y_at + i * 8 * width + f,
-                        width,
-                        _tile(job, load(bias, f, filters - f)),
-                    )
-            for result in range(band * results):
-                position = locate(places, slabs, piece, start * results + result)
-                if position >= 0:
-                    source = Matrix(slab, y_at + result * tiling.members * width, width)
-                    pool_members(
-                        y, winners, position * filters, filters, source, tiling.members, relu
-                    )
+                    job = slab, v_at + corner - known, weights, f * filter_size, channels
+                    outputs = _tile(job, load(bias, f, filters - f))
+                    write(slab, y.at + i * 8 * y.pitch + f, y.pitch, outputs)
+            store_tiles(target, y, tiling, piece, (start, stop))
 
 
 @inline
