@@ -6,6 +6,7 @@ import numpy as np
 
 from tinylip_kernels import Array
 
+from .atomics import package
 from .gemm import (
     DEPTH_BLOCK,
     Indirect,
@@ -94,7 +95,7 @@ def product(tools: Any, out: Array, bias: Array, a: Strided, b: Strided, sizes: 
         return
     blocks = _cut(board[THREADS], rows, depth, width)
     tasks = ceil_div(rows, blocks.task_rows) * ceil_div(width, blocks.task_width) * blocks.parts
-    spread(board, _block, tasks, blocks, out, sums, bias, a, b, scratches)
+    spread(board, tasks, package(_block, (blocks, out, sums, bias, a, b, scratches)))
     if blocks.parts > 1:
         add_up(board, out[: rows * width], out, sums, blocks.parts - 1)
 
@@ -207,7 +208,7 @@ def _sum_all(board: Array, total: Array, parts: Array, count: int) -> None:
 def add_up(board: Array, total: Array, start: Array, parts: Array, count: int) -> None:
     """In a driver: total = start + so many more arrays of that size, which lie end to end."""
     tasks = tasks_for(board[THREADS], len(total), 32 * (count + 1) * len(total))
-    spread(board, _add_parts, tasks, tasks, total, start, parts, count)
+    spread(board, tasks, package(_add_parts, (tasks, total, start, parts, count)))
 
 
 @routine

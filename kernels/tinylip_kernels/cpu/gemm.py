@@ -14,6 +14,7 @@ import numpy as np
 
 from tinylip_kernels import Array
 
+from .atomics import package
 from .jit import cpu_features, inline, routine, vector_bytes
 from .memory import ceil_div, round_up
 from .threads import THREADS, share, spread, tasks_for
@@ -195,7 +196,7 @@ def multiply_shared(board: Array, tasks: int, job: Any, backwards: bool) -> None
     if tasks == 1:
         multiply(*job)
     else:
-        spread(board, _multiply_columns, tasks, tasks, job, backwards)
+        spread(board, tasks, package(_multiply_columns, (tasks, job, backwards)))
 
 
 @routine
@@ -247,7 +248,7 @@ def pack_rows(out: Panels, b: Strided) -> None:
 def pack_shared(board: Array, packed: Array, b: Strided, depth: int, width: int) -> None:
     """In a driver: pack all of B, once for many products."""
     tasks = tasks_for(board[THREADS], ceil_div(width, lanes(packed)), PACK_COST * depth * width)
-    spread(board, _pack_columns, tasks, tasks, packed, b, depth, width)
+    spread(board, tasks, package(_pack_columns, (tasks, packed, b, depth, width)))
 
 
 @routine

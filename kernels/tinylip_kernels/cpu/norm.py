@@ -13,6 +13,7 @@ import numpy as np
 from tinylip_kernels import Array
 from tinylip_kernels.geometry import Running
 
+from .atomics import package
 from .jit import inline, routine
 from .memory import NOTHING, ceil_div, empty, flat, float_type, in_place, round_up
 from .slabs import add_run
@@ -204,7 +205,9 @@ def _moments(tools: Any, x: Array, other: Array, centre: Array) -> None:
     They are left at the start of the tools' `sums`, in float64.
     """
     (board, period, sums, scratches), size = tools, 2 * len(centre)
-    spread(board, _sum_part, len(sums) // size, sums, x, other, centre, period, scratches)
+    spread(
+        board, len(sums) // size, package(_sum_part, (sums, x, other, centre, period, scratches))
+    )
     for at in range(size, len(sums), size):
         for c in range(size):
             put(sums, c, item(sums, c) + item(sums, at + c))
@@ -245,7 +248,7 @@ def _combine(tools: Any, out: Array, x: Array, other: Array, per_channel: Any) -
     """out = (x − mean)·slope + offset, plus other·scale unless `other` is empty."""
     board, period, _, scratches = tools
     tasks = tasks_for(board[THREADS], ceil_div(len(x), period), 2 * COST * len(x))
-    spread(board, _affine, tasks, tasks, out, x, other, per_channel, period, scratches)
+    spread(board, tasks, package(_affine, (tasks, out, x, other, per_channel, period, scratches)))
 
 
 @routine

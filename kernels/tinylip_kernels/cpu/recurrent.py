@@ -13,6 +13,7 @@ from tinylip_kernels import Array
 from tinylip_kernels.backends import get_num_threads
 from tinylip_kernels.geometry import GATES, STATES, Shape, recurrent_weights
 
+from .atomics import package
 from .dense import SCRATCH, product, spare_size
 from .gemm import Strided, pack_shared, transposed
 from .memory import (
@@ -148,10 +149,7 @@ def _forward(
     product((board, sums, scratches), projected, b, inputs, weights, (total, sizes.features, width))
     pack_shared(board, packed, Strided(w_hh, 0, width, 1), sizes.hidden, width)
     arrays = board, history, previous, notes, projected, packed, b_hn, initial, lengths
-    if sizes.sharers > 1:
-        steps_forward(0, 0, sizes, arrays, scratches)
-    else:
-        spread(board, steps_forward, sizes.tasks, sizes, arrays, scratches)
+    spread(board, sizes.tasks, package(steps_forward, (sizes, arrays, scratches)))
 
 
 @driver
@@ -180,10 +178,7 @@ def _backward(
 
     pack_shared(board, packed, Strided(w_hh, 0, 1, width), width, hidden)
     arrays = board, d_p, d_q, d_initial, upstream, previous, notes, packed, lengths
-    if sizes.sharers > 1:
-        steps_backward(0, 0, sizes, arrays, scratches)
-    else:
-        spread(board, steps_backward, sizes.tasks, sizes, arrays, scratches)
+    spread(board, sizes.tasks, package(steps_backward, (sizes, arrays, scratches)))
 
     tools, no_bias = (board, sums, scratches), x[:0]
     d_ps, d_qs, ones = Strided(d_p, 0, pitch, 1), Strided(d_q, 0, pitch, 1), Strided(one, 0, 0, 0)

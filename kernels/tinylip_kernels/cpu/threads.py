@@ -45,7 +45,7 @@ def _perform(board: Array, task: int, worker: int) -> None:
     atomic_add(board, UNFINISHED, -1)
 
 
-@routine
+@inline
 def _lead(board: Array, tasks: int, function: int, arguments: int) -> Any:
     """Post a job, work on it from the front, and wait for the tasks that helpers have taken."""
     if tasks == 1 or board[THREADS] == 1:
@@ -121,11 +121,11 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_team.__init__)  # type: ignore[misc]
 
 
-@inline
-def spread(board: Array, body: Any, tasks: int, *arguments: Any) -> None:
-    """In a driver: run the routine `body(task, worker, *arguments)` for every task."""
-    function, address = package(body, arguments)
-    if _lead(board, tasks, function, address):
+@routine
+def spread(board: Array, tasks: int, job: tuple[int, int]) -> None:
+    """In a driver: for `job = package(body, arguments)`, run `body(task, worker, *arguments)` for
+    every task. A lone task is not posted, so it may spread jobs of its own."""
+    if _lead(board, tasks, *job):
         raise IndexError("a task went out of bounds")
 
 
@@ -158,7 +158,7 @@ def kernel(body: Callable[..., None]) -> Callable[..., None]:
     compiled = routine(body)
 
     def start(board: Array, tasks: int, *arguments: Any) -> None:
-        spread(board, compiled, tasks, *arguments)
+        spread(board, tasks, package(compiled, arguments))
 
     start.__module__, start.__qualname__ = body.__module__, f"start{body.__name__}"
     return driver(start)
