@@ -56,6 +56,6 @@ def climb(title: str, steps: Sequence[Step], small: Problem, full: Problem) -> N
             taken = best_time(step, problem, seconds)
             milliseconds = "" if step.interpreted else f"{taken * 1e3:.2f}"
             rate = problem.operations / taken / 1e9
-            print(f"{number} {step.idea:<38}{get_num_threads():>8}{milliseconds:>10}{rate:>10.3g}")
+            print(f"{number} {step.idea:<38}{get_num_threads():>8}{milliseconds:>10}{rate:>10.4g}")
     finally:
         set_num_threads(threads)

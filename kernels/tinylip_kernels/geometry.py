@@ -159,9 +159,8 @@ def expect_range(name: str, values: Array, low: int, high: int) -> None:
     """Check that every integer in `values` lies in low..high, both included."""
     if not (values.size and is_readable(values)):
         return
-    few = values.size <= 64 and values.dtype.kind in "iu"  # Python is through those before NumPy
-    ends = values.ravel().tolist() if few else (values.min(), values.max())
-    if min(ends) < low or max(ends) > high:
+    values = values.ravel()  # on few values, argmin takes a fraction of the time of min
+    if values[values.argmin()] < low or values[values.argmax()] > high:
         wrong = sorted(set(values[(values < low) | (values > high)].tolist()))
         raise ValueError(f"{name} must be between {low} and {high}, but include {wrong[:8]}")
 

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from tests.kernels.problems import PROBLEMS, assert_matches_reference, scattered
 from tinylip_kernels import cpu, reference
 from tinylip_kernels.cpu import picking, winograd_plan
-from tinylip_kernels.geometry import conv_window, pool_window
+from tinylip_kernels.cpu.groups import grouped
+from tinylip_kernels.geometry import conv_window, pool_window, recurrent_weights
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -79,6 +80,45 @@ def test_winograd_gradients_match_the_reference(size, kernel, dilation, channels
 
     generator = np.random.default_rng(0)
     assert_matches_reference((run, [generator.normal(size=s) for s in shapes]), cpu, np.float32)
+
+
+@pytest.mark.parametrize(
+    ("shape", "kernel", "stride", "dilation", "crumbled"),
+    [
+        ((7, 9, 14, 15, 6), 3, 2, 1, False),
+        ((3, 6, 5, 40, 16), (4, 1, 5), (3, 2, 1), (1, 1, 4), False),
+        ((1, 5, 5, 5, 7), 5, 1, 1, True),
+    ],
+)
+def test_groups_of_outputs_match_the_reference(shape, kernel, stride, dilation, crumbled):
+    (batch, *_, channels), filters = shape, 10
+    w_shape = (*np.broadcast_to(kernel, 3).tolist(), channels, filters)
+    window = conv_window(3, shape, w_shape, stride, 2, dilation)
+    assert grouped(window, False, (batch, channels, filters), filters).crumbled == crumbled
+
+    def run(kernels, x, w, b, back_b, dy):
+        gradients = (
+            kernels.conv_input_grad(dy, w, window, back_b),
+            kernels.conv_weight_grad(x, dy, window),
+        )
+        return kernels.conv_forward(x, w, b, window), *gradients
+
+    shapes = shape, w_shape, filters, channels, (batch, *window.out, filters)
+    generator = np.random.default_rng(0)
+    assert_matches_reference((run, [generator.normal(size=s) for s in shapes]), cpu, np.float32)
+
+
+@pytest.mark.parametrize("cell", ["lstm", "gru"])
+def test_threads_that_share_a_step_match_the_reference(cell):
+    hidden, generator = 233, np.random.default_rng(0)
+    weights = [generator.normal(size=s) / 16 for s in recurrent_weights(cell, 5, hidden)]
+
+    def run(kernels, x, d_rows, *weights):
+        y, tape = kernels.recurrent_forward(cell, x, weights, None, None, False, range(4))
+        return y, *kernels.recurrent_backward(d_rows, tape, True, True)
+
+    x, d_rows = generator.normal(size=(3, 4, 5)), generator.normal(size=(3, 4, hidden))
+    assert_matches_reference((run, (x, d_rows, *weights)), cpu, np.float32)
 
 
 @pytest.mark.parametrize("pool", [(2, 2, 2), (1, 2, 2), (2, 1, 1), (1, 1, 1)])

@@ -137,6 +137,16 @@ def test_astype_converts_everything_and_keeps_the_optimizer_working():
         assert {x.dtype for x in model.state_dict().values()} == {np.dtype(dtype)}
 
 
+def test_batch_norm_in_evaluation_keeps_the_statistics_that_it_used():
+    layer, x = nn.BatchNorm(2), tl.Tensor([[1.0, 2.0], [5.0, -6.0]], requires_grad=True)
+    y = layer.eval()(x)
+    layer.train()(10 * x)
+    assert (layer.running_var.numpy() > 10).all()
+    y.sum().backward()
+    np.testing.assert_allclose(x.grad.numpy(), 1, rtol=1e-4)
+    np.testing.assert_allclose(layer.weight.grad.numpy(), [6, -4], rtol=1e-4)
+
+
 def test_initialisers_have_their_stated_spread():
     shape = (3, 3, 40, 60)
     assert nn.init.xavier(shape).var() == pytest.approx(2 / (9 * 100), rel=0.03)
