@@ -13,7 +13,7 @@ from tinylip_kernels import Array
 from tinylip_kernels.geometry import Shape, Window, can_fuse
 
 from . import picking, sparse, winograd
-from .gemm import Indirect, Matrix, multiply_runs, panels
+from .gemm import SINGLE, Indirect, Matrix, multiply_runs, panels
 from .memory import bias_or_zeros, ceil_div, empty, flat, float_type, lane_count, round_up
 from .pool import pool_members
 from .slabs import Slabs, layout, transfer
@@ -79,7 +79,9 @@ def _forward(
             band = min(windows, count * piece_windows - start)
             patches = Indirect(slab, 0, rows, start * members, depths)
             w = panels(weights, 0, len(depths), width)
-            multiply_runs(convolved, Matrix(bias, 0, 0), patches, w, band * members, slabs.channels)
+            multiply_runs(
+                convolved, Matrix(bias, 0, 0), patches, w, band * members, slabs.channels, SINGLE
+            )
             for window in range(band):
                 source = Matrix(slab, convolved_at + window * members * width, width)
                 out = (piece * piece_windows + start + window) * filters

@@ -41,8 +41,8 @@ from .vectors import item, keep_rolled, lanes, load, put, splat, store
 
 # Tile shapes, as tuples whose lengths are the rows and the vectors per row. The sums and
 # their operands must fit in the registers: 32 with AVX-512 or NEON, otherwise 16.
-_MANY_REGISTERS = vector_bytes() == 64 or "neon" in cpu_features()
-ROWS_BY_TWO, ROWS_BY_THREE = (EIGHT, SIX) if _MANY_REGISTERS else (SIX, FOUR)
+MANY_REGISTERS = vector_bytes() == 64 or "neon" in cpu_features()
+ROWS_BY_TWO, ROWS_BY_THREE = (EIGHT, SIX) if MANY_REGISTERS else (SIX, FOUR)
 
 DEPTH_BLOCK = 256 if vector_bytes() < 64 else 384  # so that a strip of B stays close at hand
 PACK_COST = 16  # of an element, in multiply-adds
@@ -103,6 +103,19 @@ class Panels(NamedTuple):
     width: int
 
 
+class Series(NamedTuple):
+    """So many products of one shape, and how far each matrix moves from one to the next."""
+
+    length: int
+    out: int
+    start: int
+    a: int
+    b: int
+
+
+SINGLE = Series(1, 0, 0, 0, 0)
+
+
 @inline
 def panels(packed: Array, at: int, depth: int, width: int) -> Panels:
     """B as `pack` leaves it."""
@@ -115,9 +128,17 @@ def offsets(count: int, step: int) -> Array:
     return np.arange(count, dtype=np.int64) * step
 
 
-@routine
+@inline
 def multiply(out: Matrix, start: Matrix, a: Indirect, b: Panels, rows: int) -> None:
     """out = start + A·B, for so many rows of A."""
+    multiply_series(out, start, a, b, rows, SINGLE)
+
+
+@routine
+def multiply_series(
+    out: Matrix, start: Matrix, a: Indirect, b: Panels, rows: int, series: Series
+) -> None:
+    """Several such products. Small ones would spend a tenth of their time on separate calls."""
     vectors = (b.width + lanes(b.data) - 1) // lanes(b.data)
     # A tile that hangs over the last row wastes its work, so prefer the height that fits.
     wide = round_up(rows, len(ROWS_BY_THREE)) <= round_up(rows, len(ROWS_BY_TWO))
@@ -126,7 +147,7 @@ def multiply(out: Matrix, start: Matrix, a: Indirect, b: Panels, rows: int) -> N
         vector = 0
         while vector < vectors:
             left = vectors - vector
-            job = out, start, a, b, rows, first, last, vector
+            job = out, start, a, b, rows, series, first, last, vector
             if rows == 1 or (rows == 2 and left > 5):
                 vector += _strip(ONE, EIGHT, job)
             elif left == 1 and round_up(rows, 9) < round_up(rows, 8):
@@ -137,53 +158,82 @@ def multiply(out: Matrix, start: Matrix, a: Indirect, b: Panels, rows: int) -> N
                 vector += _strip(ROWS_BY_THREE, THREE, job)
             else:
                 vector += _strip(ROWS_BY_TWO, TWO, job)
-        start = out
+        start, series = out, _continued(series)
 
 
 @inline
 def _strip(tile_rows: Any, tile_vectors: Any, job: Any) -> int:
     """One column of tiles, over one block of the depth. Returns how many vectors wide it was."""
-    out, start, a, b, rows, first, last, vector = job
+    out, start, a, b, rows, series, first, last, vector = job
     last_vector = (b.width - 1) // lanes(b.data)
     columns = spaced(tile_vectors, vector, last_vector, lanes(b.data))
     b_columns = spaced(tile_vectors, vector, last_vector, b.across)
-    numbers = spaced(tile_rows, 0, len(tile_rows), 1)
-    for row in range(0, rows, len(tile_rows)):
-        if row + len(tile_rows) > rows:
-            numbers = spaced(tile_rows, 0, rows - 1 - row, 1)
-        a_rows = look_up(numbers, a.rows, a.first_row + row)
-        tile = load_tile(start.data, start.at, look_up(numbers, start.pitch, row), columns, b.width)
-        for k in range(first, last):
-            b_row = load_each(b.data, b.at + look_up(ONE, b.down, k)[0], b_columns)
-            tile = add_outer(tile, a.data, a.at + item(a.depths, k), a_rows, b_row)
-        store_tile(out.data, out.at, look_up(numbers, out.pitch, row), columns, b.width, tile)
+    for n in range(series.length):
+        out_at, start_at, a_at, b_at = _corners(out, start, a, b, series, n)
+        numbers = spaced(tile_rows, 0, len(tile_rows), 1)
+        for row in range(0, rows, len(tile_rows)):
+            if row + len(tile_rows) > rows:
+                numbers = spaced(tile_rows, 0, rows - 1 - row, 1)
+            a_rows, start_rows = (
+                look_up(numbers, a.rows, a.first_row + row),
+                look_up(numbers, start.pitch, row),
+            )
+            tile = load_tile(start.data, start_at, start_rows, columns, b.width)
+            for k in range(first, last):
+                b_row = load_each(b.data, b_at + look_up(ONE, b.down, k)[0], b_columns)
+                tile = add_outer(tile, a.data, a_at + item(a.depths, k), a_rows, b_row)
+            store_tile(out.data, out_at, look_up(numbers, out.pitch, row), columns, b.width, tile)
     return len(tile_vectors)
 
 
-@routine
-def multiply_runs(out: Matrix, start: Matrix, a: Indirect, b: Panels, rows: int, run: int) -> None:
-    """As `multiply`, for an A whose depths come in runs of so many neighbours.
+@inline
+def _corners(out: Matrix, start: Matrix, a: Indirect, b: Panels, series: Series, n: int) -> Any:
+    outs = out.at + n * series.out, start.at + n * series.start
+    return outs[0], outs[1], a.at + n * series.a, b.at + n * series.b
 
-    If B is one vector wide, every multiply-add needs a load of A, and the loads set the pace. So
-    each load takes two neighbours, and serves two multiply-adds.
-    """
+
+@inline
+def _continued(series: Series) -> Series:
+    """For the later blocks of the depth, which start from `out`."""
+    return Series(series.length, series.out, series.out, series.a, series.b)
+
+
+@inline
+def multiply_runs(
+    out: Matrix, start: Matrix, a: Indirect, b: Panels, rows: int, run: int, series: Series
+) -> None:
+    """As `multiply_series`, for an A whose depths come in runs of so many neighbours."""
     if b.width > lanes(b.data) or run % 2 or b.depth < 16:
-        multiply(out, start, a, b, rows)
-        return
-    for first in range(0, b.depth, DEPTH_BLOCK):
-        numbers = spaced(ROWS_BY_TWO, 0, len(ROWS_BY_TWO), 1)
-        for row in range(0, rows, len(ROWS_BY_TWO)):
-            if row + len(ROWS_BY_TWO) > rows:
-                numbers = spaced(ROWS_BY_TWO, 0, rows - 1 - row, 1)
-            a_rows = look_up(numbers, a.rows, a.first_row + row)
-            sums = zero_tile(b.data, ROWS_BY_TWO + ROWS_BY_TWO)
-            for k in range(first, min(first + DEPTH_BLOCK, b.depth), 2):
-                b_rows = load_each(b.data, b.at, look_up((0, 1), b.down, k))
-                sums = add_pairs(sums, a.data, a.at + item(a.depths, k), a_rows, b_rows)
-            tile = load_tile(start.data, start.at, look_up(numbers, start.pitch, row), ONE, b.width)
-            tile = add_merged(tile, sums)
-            store_tile(out.data, out.at, look_up(numbers, out.pitch, row), ONE, b.width, tile)
-        start = out
+        multiply_series(out, start, a, b, rows, series)
+    else:
+        _multiply_pairs(out, start, a, b, rows, series)
+
+
+@routine
+def _multiply_pairs(
+    out: Matrix, start: Matrix, a: Indirect, b: Panels, rows: int, series: Series
+) -> None:
+    """If B is one vector wide, every multiply-add needs a load of A, and the loads set the pace.
+    So each load takes two neighbours, and serves two multiply-adds."""
+    for n in range(series.length):
+        out_at, start_at, a_at, b_at = _corners(out, start, a, b, series, n)
+        opening = Matrix(start.data, start_at, start.pitch)
+        for first in range(0, b.depth, DEPTH_BLOCK):
+            numbers = spaced(ROWS_BY_TWO, 0, len(ROWS_BY_TWO), 1)
+            for row in range(0, rows, len(ROWS_BY_TWO)):
+                if row + len(ROWS_BY_TWO) > rows:
+                    numbers = spaced(ROWS_BY_TWO, 0, rows - 1 - row, 1)
+                a_rows = look_up(numbers, a.rows, a.first_row + row)
+                sums = zero_tile(b.data, ROWS_BY_TWO + ROWS_BY_TWO)
+                for k in range(first, min(first + DEPTH_BLOCK, b.depth), 2):
+                    b_rows = load_each(b.data, b_at, look_up((0, 1), b.down, k))
+                    sums = add_pairs(sums, a.data, a_at + item(a.depths, k), a_rows, b_rows)
+                start_rows = look_up(numbers, opening.pitch, row)
+                tile = add_merged(
+                    load_tile(opening.data, opening.at, start_rows, ONE, b.width), sums
+                )
+                store_tile(out.data, out_at, look_up(numbers, out.pitch, row), ONE, b.width, tile)
+            opening = Matrix(out.data, out_at, out.pitch)
 
 
 @inline

@@ -29,7 +29,8 @@ class Groups(NamedTuple):
     pairs: Array  # all the lists, end to end
     axes: Array  # (groups, 8, 2): where each of a group's lists starts, and its length
     jobs: Array  # (jobs, 3): a group, the first of some of its rows, and their count
-    costs: Array  # rows times taps, of the jobs before each one, and then of all
+    progress: Array  # the share of the cost that is behind, half way through each job
+    cost: int  # rows times taps
     depth: int  # the largest
     crumbled: bool  # so many groups have so few rows that a padded copy is faster
 
@@ -62,10 +63,11 @@ def grouped(window: Window, transposed: bool, shape: tuple[int, int, int], pitch
     rows, taps = axes[:, :4, 1].prod(axis=1), axes[:, 4:7, 1].prod(axis=1)
     jobs = _jobs(rows)
     worked_rows = np.ceil(jobs[:, 2] / 8) * 8 + 2  # whole tiles, and the tables
-    costs = np.append(0, np.cumsum(worked_rows * (taps[jobs[:, 0]] + 1 / inputs)))
-    crumbled = costs[-1] > 1.5 * rows.sum() * (prod(window.kernel) + 1)
+    costs = worked_rows * (taps[jobs[:, 0]] + 1 / inputs)
+    progress, cost = (costs.cumsum() - costs / 2) / costs.sum(), int(costs.sum())
+    crumbled = cost > 1.5 * rows.sum() * (prod(window.kernel) + 1)
     depth = int(taps.max()) * inputs
-    return Groups(np.concatenate(lists).ravel(), axes, jobs, costs, depth, bool(crumbled))
+    return Groups(np.concatenate(lists).ravel(), axes, jobs, progress, cost, depth, bool(crumbled))
 
 
 def _jobs(rows: Array) -> Array:

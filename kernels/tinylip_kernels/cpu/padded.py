@@ -8,7 +8,18 @@ from tinylip_kernels import Array
 from tinylip_kernels.geometry import Shape, Window
 
 from .dense import summed
-from .gemm import Indirect, Matrix, Panels, Strided, multiply, multiply_runs, offsets, pack, panels
+from .gemm import (
+    SINGLE,
+    Indirect,
+    Matrix,
+    Panels,
+    Strided,
+    multiply,
+    multiply_runs,
+    offsets,
+    pack,
+    panels,
+)
 from .memory import empty, round_up
 from .slabs import Slabs, add_run, layout, open_samples, part_count, sample_groups, transfer
 from .taps import Taps, backwards, packed
@@ -50,7 +61,7 @@ def _forward(
             out = Matrix(y, (piece * slabs.piece_rows + row) * filters, filters)
             patches = Indirect(slab, 0, rows, row, depths)
             w = panels(weights, 0, len(depths), filters)
-            multiply_runs(out, Matrix(bias, 0, 0), patches, w, band, slabs.channels)
+            multiply_runs(out, Matrix(bias, 0, 0), patches, w, band, slabs.channels, SINGLE)
 
 
 def weight_grad(x: Array, dy: Array, shape: Shape, window: Window, batch: int) -> Array:

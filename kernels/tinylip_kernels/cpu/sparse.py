@@ -19,6 +19,7 @@ from tinylip_kernels import Array
 from tinylip_kernels.geometry import Window
 
 from .dense import summed
+from .gemm import MANY_REGISTERS
 from .jit import inline
 from .memory import aligned, empty, lane_count, round_up
 from .slabs import Layout, Slabs, layout, open_samples, part_count, sample_groups, transfer
@@ -146,7 +147,9 @@ def input_grad(
     width = min(4, lane_count(dtype)) if channels <= 4 else lane_count(dtype)
     pitch = round_up(channels, width)
     plan, chunks, width = chunked(window, pool, batch, channels, pitch, width)
-    held, groups = len(GROUP) * width, len(chunks) // len(GROUP)
+    # Larger groups leave fewer lists, and each list ends in a branch that cannot be predicted.
+    group = GROUP * 3 if MANY_REGISTERS and len(chunks) % (3 * len(GROUP)) == 0 else GROUP
+    held, groups = len(group) * width, len(chunks) // len(group)
     padded = np.zeros((len(chunks) * width, filters), dtype)
     taps = padded[: prod(window.kernel) * pitch].reshape(-1, pitch, filters)
     taps[:, :channels] = w.reshape(-1, channels, filters)
@@ -155,7 +158,17 @@ def input_grad(
     block, slab_size = max(256 // members, 1), round_up(plan.size, 16)
     dx, tasks = empty((batch, *window.size, channels), dtype), sample_groups(plan.slabs)
     arrays = dx.ravel(), np.zeros(window.size[2] * channels, dtype), weights.ravel(), dy, winners
-    settings = filters, members, block, plan.slabs, plan.rows, chunks, (0,) * width, slab_size
+    settings = (
+        filters,
+        members,
+        block,
+        plan.slabs,
+        plan.rows,
+        chunks,
+        group,
+        (0,) * width,
+        slab_size,
+    )
     scratch = slab_size + 16 + block * filters + 32, dtype
     _input_grad(
         2 * dy.size * len(chunks) * width, tasks, tasks, *arrays, *settings, scratch=scratch
@@ -179,6 +192,7 @@ def _input_grad(
     slabs: Slabs,
     rows: Array,
     chunks: Array,
+    group: Any,
     vector: Any,
     zeros_at: int,
     scratches: Array,
@@ -194,25 +208,25 @@ def _input_grad(
             windows = min(block, count * piece_windows - start)
             at = (piece * piece_windows + start) * filters
             copy(won, 0, winners, at, windows * filters)
-            for chunk in range(0, len(chunks), len(GROUP)):  # outermost: its weights stay cached
-                group = chunks, chunk, vector, zeros_at
+            for chunk in range(0, len(chunks), len(group)):  # outermost: its weights stay cached
+                part = chunks, chunk, group, vector, zeros_at
                 for window in range(windows):
                     gradients = dy, at + window * filters, won, window * filters, filters
                     for member in range(members):
                         corner = item(rows, (start + window) * members + member)
-                        _add_patch(slab, corner, group, weights, gradients, member)
+                        _add_patch(slab, corner, part, weights, gradients, member)
         open_samples(dx, line, slabs, piece, count)
         transfer(slab, dx, slabs, piece, count, False)
 
 
 @inline
 def _add_patch(
-    slab: Array, corner: int, group: Any, weights: Array, gradients: Any, member: int
+    slab: Array, corner: int, part: Any, weights: Array, gradients: Any, member: int
 ) -> None:
     """One group of patch += Σ dy[f]·W[:, f], over the filters that this member won."""
-    (chunks, chunk, vector, zeros_at), (dy, at, won, won_at, filters) = group, gradients
-    held, size = spaced(GROUP, 0, len(GROUP), len(vector)), len(GROUP) * len(vector)
-    tile, any_won = load_narrow(slab, zeros_at, GROUP, vector), 0
+    (chunks, chunk, group, vector, zeros_at), (dy, at, won, won_at, filters) = part, gradients
+    held, size = spaced(group, 0, len(group), len(vector)), len(group) * len(vector)
+    tile, any_won = load_narrow(slab, zeros_at, group, vector), 0
     for first in range(0, filters, 32):
         bits = places_holding(won, won_at + first, filters - first, member)
         any_won |= bits

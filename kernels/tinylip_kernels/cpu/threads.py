@@ -173,7 +173,7 @@ def tasks_for(threads: int, items: int, work: int) -> int:
     """How many tasks to cut independent items into: a few per thread, to even out their speeds."""
     if threads == 1 or work < WORTH_SHARING:
         return min(items, 1)
-    return min(items, threads * min(8, max(1, work // (8 * WORTH_SHARING))))
+    return min(items, threads * min(32, max(1, work // (8 * WORTH_SHARING))))
 
 
 @inline

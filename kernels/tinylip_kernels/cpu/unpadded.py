@@ -11,7 +11,7 @@ from tinylip_kernels import Array
 from tinylip_kernels.geometry import Shape
 
 from .dense import summed
-from .gemm import Indirect, Matrix, Panels, multiply, multiply_runs, offsets
+from .gemm import SINGLE, Indirect, Matrix, Panels, multiply, multiply_runs, offsets
 from .groups import BAND, Groups, tabulate
 from .jit import inline
 from .memory import empty, lane_count, round_up
@@ -23,7 +23,7 @@ from .vectors import clear, item, lanes, load, store
 
 def convolve(y: Array, x: Array, taps: Taps, bias: Array, groups: Groups) -> None:
     """Fill y. All arrays are flat, and the groups' pitch is one vector."""
-    work = int(groups.costs[-1]) * taps.inputs * max(taps.outputs, 16)
+    work = groups.cost * taps.inputs * max(taps.outputs, 16)
     tasks, scratch = task_count(len(groups.jobs), work), 3 * BAND + 2 * groups.depth
     arguments = y, x, packed(taps), bias, len(taps.starts) * taps.inputs, groups[:4]
     _convolve(work, tasks, tasks, *arguments, scratch=(scratch, groups.pairs.dtype))
@@ -42,22 +42,23 @@ def _convolve(
     groups: Any,
     scratches: Array,
 ) -> None:
-    (_, axes, jobs, costs), zeros, known = groups, scratches[worker], -1
+    (_, axes, _, progress), zeros, known = groups, scratches[worker], -1
     x_rows, y_rows, x_depths = zeros[BAND:], zeros[2 * BAND :], zeros[3 * BAND :]
     w_depths, channels = x_depths[len(x_depths) // 2 :], axes[0, 7, 1]
     clear(zeros, 0, BAND)
-    for job in range(len(jobs)):
-        if _owner(costs, job, tasks) == task:
-            known, rows, depth = _prepare((x_rows, y_rows, x_depths, w_depths), groups, job, known)
-            w = Panels(weights, 0, weight_rows * lanes(x), w_depths, depth, len(bias))
-            patches = Indirect(x, 0, x_rows, 0, x_depths)
-            multiply_runs(Matrix(y, 0, y_rows), Matrix(bias, 0, zeros), patches, w, rows, channels)
+    for job in range(*_share(progress, task, tasks)):
+        known, rows, depth = _prepare((x_rows, y_rows, x_depths, w_depths), groups, job, known)
+        w = Panels(weights, 0, weight_rows * lanes(x), w_depths, depth, len(bias))
+        patches = Indirect(x, 0, x_rows, 0, x_depths)
+        multiply_runs(
+            Matrix(y, 0, y_rows), Matrix(bias, 0, zeros), patches, w, rows, channels, SINGLE
+        )
 
 
 def weight_grad(x: Array, dy: Array, shape: Shape, groups: Groups) -> Array:
     """dW of this shape, for flat arrays and groups whose pitch is the number of filters."""
     channels, filters = shape[-2:]
-    work = int(groups.costs[-1]) * channels * max(filters, 16)
+    work = groups.cost * channels * max(filters, 16)
     parts = part_count(len(groups.jobs), len(dy) // filters)
     sums, packed_rows = empty((parts, *shape), x.dtype), offsets(BAND, lane_count(x.dtype))
     scratch = BAND * round_up(filters, 16) + 4 * (BAND + groups.depth), x.dtype
@@ -79,21 +80,20 @@ def _weight_grad(
     groups: Any,
     scratches: Array,
 ) -> None:
-    (_, _, jobs, costs), scratch, step = groups, scratches[worker], lanes(x)
+    progress, scratch, step = groups[3], scratches[worker], lanes(x)
     x_rows, known = scratch[BAND * round_up(filters, 16) :].view(np.int64), -1
     y_rows, x_depths = x_rows[BAND:], x_rows[2 * BAND :]
     w_depths, size = x_depths[len(x_depths) // 2 :], len(sums) // parts
     dw, transposed = Matrix(sums, part * size, w_depths), Indirect(x, 0, x_depths, 0, x_rows)
     clear(sums, dw.at, size)
-    for job in range(len(jobs)):
-        if _owner(costs, job, parts) == part:
-            known, rows, depth = _prepare((x_rows, y_rows, x_depths, w_depths), groups, job, known)
-            for row in range(rows):
-                for f in range(0, filters, step):
-                    gradient = load(dy, item(y_rows, row) + f, filters - f)
-                    store(scratch, f * rows + row * step, step, gradient)
-            packed_dy = Panels(scratch, 0, rows * step, packed_rows, rows, filters)
-            multiply(dw, dw, transposed, packed_dy, depth)
+    for job in range(*_share(progress, part, parts)):
+        known, rows, depth = _prepare((x_rows, y_rows, x_depths, w_depths), groups, job, known)
+        for row in range(rows):
+            for f in range(0, filters, step):
+                gradient = load(dy, item(y_rows, row) + f, filters - f)
+                store(scratch, f * rows + row * step, step, gradient)
+        packed_dy = Panels(scratch, 0, rows * step, packed_rows, rows, filters)
+        multiply(dw, dw, transposed, packed_dy, depth)
 
 
 @inline
@@ -112,6 +112,6 @@ def _prepare(tables: Any, groups: Any, job: int, known: int) -> tuple[int, int, 
 
 
 @inline
-def _owner(costs: Array, job: int, tasks: int) -> int:
+def _share(progress: Array, task: int, tasks: int) -> tuple[Any, Any]:
     """Tasks take consecutive jobs of about equal cost."""
-    return int((costs[job] + costs[job + 1]) / 2 / costs[-1] * tasks)
+    return np.searchsorted(progress, task / tasks), np.searchsorted(progress, (task + 1) / tasks)

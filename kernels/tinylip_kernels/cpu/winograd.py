@@ -7,12 +7,12 @@ import numpy as np
 from tinylip_kernels import Array
 
 from . import winograd_thin
-from .gemm import Indirect, Matrix, Panels, multiply, multiply_runs, offsets
+from .gemm import MANY_REGISTERS, Indirect, Matrix, Panels, Series, multiply, multiply_runs, offsets
 from .memory import aligned, lane_count, round_up
 from .slabs import transfer
 from .taps import Taps, pack_taps
 from .threads import kernel, share, task_count
-from .vectors import clear, lanes
+from .vectors import clear, lanes, load
 from .winograd_places import store_tiles
 from .winograd_plan import Tiling
 from .winograd_rules import PLANE, block_of, pitch_for, restore, transform_band, weight_rule
@@ -35,6 +35,8 @@ def convolve(
 
     # After the slab come a band's transformed inputs (v), their products (m), and its outputs (y).
     band = 24 if channels * filters < 128 * 128 else 48  # large weights want more use per reading
+    if MANY_REGISTERS and max(channels, width) <= 2 * step:
+        band = 8  # one tile high, so that v and m stay in the L1 cache
     v_at, v_pitch = round_up(tiling.size + step, 16), pitch_for(round_up(channels, step))
     m_at = v_at + band * v_pitch
     y_at = m_at + band * pitch_for(width)
@@ -61,8 +63,8 @@ def _convolve(
     slab, slabs, step = scratches[worker], tiling.slabs, lanes(x)
     (v_at, v_pitch, m_at, y_at), channels, width = regions, slabs.channels, len(starts) // 2
     v, m = Matrix(slab, v_at, v_pitch), Matrix(slab, m_at, pitch_for(width))
-    panel_size = tiling.planes * PLANE * channels * step
-    centre = 5 if tiling.planes == 1 else PLANE + 5  # m₁ on every axis: a part of each output
+    series = Series(PLANE, width, 0, block_of(v), channels * step)  # from point to point
+    centre = 0 if tiling.planes == 1 else 1  # the plane that is a part of every output
     first, end = share(task, tasks, slabs.pieces)
     for piece in range(first, end, slabs.per_slab):
         count = min(slabs.per_slab, end - piece)
@@ -72,16 +74,15 @@ def _convolve(
             stop = min(start + len(v_rows), tiles)
             for plane in range(tiling.planes):
                 transform_band(v, tiling.corners[start:stop], tiling.steps, plane, 0, channels)
-                for point in range(plane * PLANE, (plane + 1) * PLANE):
-                    products = Matrix(slab, m_at + point % PLANE * width, m.pitch)
-                    bias = Matrix(starts, width if point == centre else 0, 0)
-                    inputs = Indirect(slab, v_at + point % PLANE * block_of(v), v_rows, 0, v_depths)
-                    u = Panels(weights, point * channels * step, panel_size, step, channels, width)
-                    multiply_runs(products, bias, inputs, u, stop - start, channels)
+                u_at, inputs = plane * PLANE * series.b, Indirect(slab, v_at, v_rows, 0, v_depths)
+                u = Panels(weights, u_at, tiling.planes * PLANE * series.b, step, channels, width)
+                multiply_runs(m, Matrix(starts, 0, 0), inputs, u, stop - start, channels, series)
+                bias_at = width if plane == centre else 0
                 for i in range(stop - start):
                     out = y_at + i * tiling.outputs * width
                     for f in range(0, width, step):
-                        restore(slab, m_at + i * m.pitch + f, plane, out + f, width)
+                        bias = load(starts, bias_at + f, step)
+                        restore(slab, m_at + i * m.pitch + f, plane, out + f, width, bias)
             store_tiles(target, Matrix(slab, y_at, width), tiling, piece, (start, stop))
 
 

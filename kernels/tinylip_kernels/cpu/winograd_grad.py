@@ -10,7 +10,7 @@ and the saving is the same as in the forward pass.
 from tinylip_kernels import Array
 
 from .dense import summed
-from .gemm import Indirect, Matrix, Panels, multiply, offsets
+from .gemm import Indirect, Matrix, Panels, Series, multiply, multiply_series, offsets
 from .jit import inline
 from .memory import ceil_div, empty, lane_count, round_up
 from .slabs import part_count, transfer
@@ -79,6 +79,7 @@ def _weight_grad(
     part, low = task % parts, task // parts * block
     channels, points = min(block, slabs.channels - low), tiling.planes * PLANE
     v, m_pitch = Matrix(slab, v_at, pitch_for(block)), pitch_for(width)
+    series = Series(PLANE, u_pitch, u_pitch, block, width)  # from point to point
     clear(slab, u_at, points * u_pitch)
     first, end = share(part, parts, slabs.pieces)
     for piece in range(first, end, slabs.per_slab):
@@ -95,11 +96,10 @@ def _weight_grad(
                     source = y_at + i * tiling.outputs * width
                     for f in range(0, width, step):
                         _expand(slab, source + f, plane, m_at + i * m_pitch + f, width)
-                for point in range(PLANE):
-                    du = Matrix(slab, u_at + (plane * PLANE + point) * u_pitch, filters)
-                    transposed = Indirect(slab, v_at + point * block, v_rows, 0, v_depths)
-                    dm = Panels(slab, m_at + point * width, step, m_pitch, stop - start, filters)
-                    multiply(du, du, transposed, dm, channels)
+                du = Matrix(slab, u_at + plane * PLANE * u_pitch, filters)
+                transposed = Indirect(slab, v_at, v_rows, 0, v_depths)
+                dm = Panels(slab, m_at, step, m_pitch, stop - start, filters)
+                multiply_series(du, du, transposed, dm, channels, series)
 
     (entries, by_point, by_tap), size = rule, slabs.channels * filters
     dw = Matrix(sums, part * len(by_tap) * size + low * filters, size)

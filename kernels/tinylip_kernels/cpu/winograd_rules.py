@@ -18,7 +18,7 @@ from tinylip_kernels import Array
 
 from .gemm import Matrix, offsets
 from .jit import either_side, inline, routine
-from .tiles import FOUR, load_each, spaced, store_each
+from .tiles import FOUR, load_each, read, spaced, store_each
 from .vectors import Vector, item, lanes
 
 WEIGHT_RULE = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
@@ -87,15 +87,14 @@ def two_outputs(m: tuple[Vector, ...]) -> tuple[Vector, ...]:
 
 
 @inline
-def restore(slab: Array, at: int, plane: int, out: int, width: int) -> None:
-    """Add one plane of products into a tile's outputs, for one vector of filters."""
+def restore(slab: Array, at: int, plane: int, out: int, width: int, bias: Vector) -> None:
+    """Add one plane of products, and `bias`, into a tile's outputs, for one vector of filters."""
     line, down = spaced(FOUR, 0, 3, width), 4 * width
-    a, b = two_outputs(load_each(slab, at, line)), two_outputs(load_each(slab, at + down, line))
-    c, d = (
-        two_outputs(load_each(slab, at + 2 * down, line)),
-        two_outputs(load_each(slab, at + 3 * down, line)),
-    )
-    left, right = two_outputs((a[0], b[0], c[0], d[0])), two_outputs((a[1], b[1], c[1], d[1]))
+    a, b = two_outputs(read(slab, at, width, FOUR)), two_outputs(read(slab, at + down, width, FOUR))
+    c = two_outputs(read(slab, at + 2 * down, width, FOUR))
+    d = two_outputs(read(slab, at + 3 * down, width, FOUR))
+    left = two_outputs((a[0], b[0] + bias, c[0], d[0]))  # m₁ is a part of both
+    right = two_outputs((a[1], b[1] + bias, c[1], d[1]))
     m = left[0], right[0], left[1], right[1]
     if plane <= 1:  # along the outer axis, y₀ starts with m₀, and y₁ with m₁
         store_each(slab, out + plane * down, line, m)
