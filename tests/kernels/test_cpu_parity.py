@@ -67,7 +67,7 @@ def test_winograd_tiles_match_the_reference_at_every_edge(size, kernel, pool, ch
         ((7, 12, 11), (3, 3, 3), (2, 3, 3), 67, 61),
         ((41, 1, 67), (3, 1, 3), 1, 35, 29),
         ((7, 10, 3), (3, 3, 1), 1, 48, 64),
-        ((11, 1, 13), (3, 1, 3), 1, 101, 70),  # in several blocks of channels
+        ((11, 1, 13), (3, 1, 3), 1, 101, 70),
     ],
 )
 def test_winograd_gradients_match_the_reference(size, kernel, dilation, channels, filters):

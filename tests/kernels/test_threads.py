@@ -57,6 +57,15 @@ def test_results_do_not_depend_on_the_number_of_threads(gradients):
     assert len(threads._team.helpers) == 6
 
 
+def test_blocks_of_channels_leave_a_weight_gradient_the_same():
+    layer, generator, results = nn.Conv2D(101, 70, 3, padding=1), np.random.default_rng(0), set()
+    x = generator.standard_normal((5, 11, 13, 101), np.float32)
+    for count in 1, 7:
+        tl.set_num_threads(count)
+        results.add(tl.grad((layer(x) ** 2).sum(), layer.weight)[0].numpy().tobytes())
+    assert len(results) == 1
+
+
 def test_python_threads_can_run_kernels_at_once():
     a = np.random.default_rng(0).integers(-3, 4, (8, 150, 150)).astype(np.float32)
     with ThreadPoolExecutor(4) as pool:

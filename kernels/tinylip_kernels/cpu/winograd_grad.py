@@ -8,6 +8,7 @@ and the saving is the same as in the forward pass.
 """
 
 from tinylip_kernels import Array
+from tinylip_kernels.backends import get_num_threads
 
 from .dense import summed
 from .gemm import Indirect, Matrix, Panels, Series, multiply, multiply_series, offsets
@@ -22,7 +23,7 @@ from .winograd_plan import Tiling
 from .winograd_rules import PLANE, pitch_for, transform_band, weight_rule
 
 BAND = 64  # tiles in one product
-RESIDENT = 100_000  # elements of du that can be counted on to stay in the L2 cache
+LARGEST = 1 << 21  # elements of du in one task
 OUTER_RULE = ((1, 0), (1, 1), (1, -1), (0, -1))  # the factors of dy₀ and dy₁
 
 
@@ -31,10 +32,11 @@ def weight_grad(x: Array, dy: Array, filters: int, tiling: Tiling) -> Array:
     slabs, dtype, step = tiling.slabs, x.dtype, lane_count(x.dtype)
     taps, points, channels = 9 if tiling.planes == 1 else 27, tiling.planes * PLANE, slabs.channels
     width, rows = round_up(filters, step), slabs.pieces * slabs.piece_rows
-    # A task takes one part of the tiles, and one block of the channels.
+    # A task takes one part of the tiles, and one block of the channels. Each block computes dm
+    # anew, so there are only as many as the threads or the memory call for. No sum depends on them.
     parts = part_count(slabs.pieces, 4 * rows // taps)
-    block = ceil_div(channels, ceil_div(points * channels * filters, RESIDENT))
-    block = round_up(max(block, min(channels, 32)), step)
+    blocks = max(ceil_div(get_num_threads(), parts), ceil_div(points * channels * filters, LARGEST))
+    block = round_up(max(ceil_div(channels, blocks), min(channels, 32)), step)
     sums, tasks = empty((parts, taps, channels, filters), dtype), parts * ceil_div(channels, block)
 
     # After the slab come a band's v, dm and dy, and then du.
