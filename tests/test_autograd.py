@@ -266,3 +266,12 @@ def test_a_long_stack_keeps_each_gradient_with_its_input():
     parts = [leaf([0.0]) for _ in range(11)]
     ops.stack(parts, axis=1).backward([list(range(11))])
     assert [x.grad.item() for x in parts] == list(range(11))
+
+
+def test_a_refused_assignment_leaves_the_graph_usable():
+    w = tl.Tensor([1.0, 2.0], requires_grad=True)
+    loss = (w * w).sum()
+    with pytest.raises(ValueError, match="shape"):
+        w.assign([1.0, 2.0, 3.0])
+    loss.backward()
+    assert w.grad.numpy().tolist() == [2, 4]

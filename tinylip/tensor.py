@@ -108,17 +108,21 @@ class Tensor:
 
     def assign(self, values: Operand) -> None:
         """Overwrite a leaf's values. Graphs that used the old ones refuse to run backward."""
-        latest = operands(self, values)[1].data
-        self.for_writing()[...] = latest
+        self._announce_write()
+        self.data[...] = operands(self, values)[1].data
+        self.last_write[0] = next(clock)
 
     def for_writing(self) -> Array:
         """A leaf's array, noted as changed, for a caller who is about to write into it."""
+        self._announce_write()
+        self.last_write[0] = next(clock)
+        return self.data
+
+    def _announce_write(self) -> None:
         if self.node is not None:
             raise RuntimeError(f"only a leaf can be assigned to, but '{self.node.name}' made this")
         for observer in observers.get():
             observer.before_assign(self)
-        self.last_write[0] = next(clock)
-        return self.data
 
     # ---- Arithmetic. The walk undoes broadcasting, so no rule here has to.
 
