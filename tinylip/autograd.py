@@ -7,10 +7,10 @@ each ∂L/∂xᵢ: one step of the chain rule. `backpropagate` takes those steps
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from functools import wraps
-from typing import TYPE_CHECKING, ParamSpec, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, TypeAlias
 
 if TYPE_CHECKING:
     from tinylip.tensor import Tensor
@@ -21,9 +21,6 @@ Grads: TypeAlias = "Sequence[Tensor | None]"  # for each input, its gradient or 
 # backward(∂L/∂y, y, needs). It is handed y because a closure that held its own output would form
 # a reference cycle, and the graph's memory would wait for the garbage collector.
 Backward: TypeAlias = "Callable[[Tensor, Tensor, Needs], Grads]"
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 clock = itertools.count(1)  # orders the ops, and the writes that an optimizer makes between them
 recording = ContextVar("recording", default=True)  # each thread has its own
@@ -63,28 +60,16 @@ class Observer:
 observers: ContextVar[tuple[Observer, ...]] = ContextVar("observers", default=())
 
 
-class set_recording:
-    """Switch the graph on or off within a block, or within the function that this decorates."""
-
-    def __init__(self, enabled: bool) -> None:
-        self.enabled = enabled
-
-    def __enter__(self) -> None:
-        self.token = recording.set(self.enabled)
-
-    def __exit__(self, *_: object) -> None:
-        recording.reset(self.token)
-
-    def __call__(self, function: Callable[P, T]) -> Callable[P, T]:
-        @wraps(function)
-        def switched(*arguments: P.args, **options: P.kwargs) -> T:
-            with set_recording(self.enabled):
-                return function(*arguments, **options)
-
-        return switched
+@contextmanager
+def set_recording(enabled: bool) -> Iterator[None]:
+    token = recording.set(enabled)
+    try:
+        yield
+    finally:
+        recording.reset(token)
 
 
-def no_grad() -> set_recording:
+def no_grad() -> AbstractContextManager[None]:
     """Build no graph within the block, or within the function that this decorates."""
     return set_recording(False)
 

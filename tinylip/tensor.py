@@ -436,10 +436,8 @@ class Tensor:
 def record(name: str, value: Array, inputs: tuple[Tensor, ...], backward: Backward) -> Tensor:
     """Make an op's result, and put it in the graph if any input requires a gradient."""
     output = Tensor.wrap(value)
-    for x in inputs if recording.get() else ():
-        if x.requires_grad:
-            output.node, output.requires_grad = Node(name, inputs, backward), True
-            break
+    if recording.get() and any([x.requires_grad for x in inputs]):
+        output.node, output.requires_grad = Node(name, inputs, backward), True
     for observer in observers.get():
         observer.forward(name, inputs, output)
     return output

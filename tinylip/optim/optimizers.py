@@ -48,20 +48,14 @@ class Optimizer:
 
     def step(self) -> None:
         """Update every parameter that has a gradient and is not frozen."""
-        now, kind = next(clock), None
+        now = next(clock)
         for x in self.parameters:
             if x.grad is not None and x.requires_grad:
                 if not x.data.flags.c_contiguous:
                     x.data = x.data.copy()
-                weight = x.data
-                if kind != (type(weight), weight.dtype):
-                    kind, kernels, rate = (
-                        (type(weight), weight.dtype),
-                        kernels_for(weight),
-                        self._rate(weight),
-                    )
                 grad = x.grad if isinstance(x.grad, Tensor) else operands(x, x.grad)[1]
-                self.update(kernels, weight, grad.data, *self._state_of(x), rate)
+                kernels = kernels_for(x.data)
+                self.update(kernels, x.data, grad.data, *self._state_of(x), self._rate(x.data))
                 x.last_write[0] = now
 
     def update(self, kernels: Any, *arrays: Array) -> None:

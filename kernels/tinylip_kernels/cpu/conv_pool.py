@@ -1,7 +1,7 @@
 """Convolution, max pooling and ReLU in one pass.
 
 A few windows' worth of the convolution is pooled while it is still in the L1 cache, so the full
-result is never written. The backward pass is in `sparse.py`.
+result is never written. The backward pass is in `sparse.py` and `picking.py`.
 """
 
 from functools import lru_cache

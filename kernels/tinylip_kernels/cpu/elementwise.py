@@ -15,8 +15,9 @@ from .vectors import item, lanes, load, select, store
 CHUNK = 8192  # elements per task
 
 
-def for_each_chunk(body: Callable[..., None], size: int, *arguments: Any) -> None:
-    body(8 * size, ceil_div(size, CHUNK), *arguments)
+def for_each_chunk(body: Callable[..., None], size: int, *arguments: Any, cost: int = 8) -> None:
+    """`cost` is that of an element, in multiply-adds."""
+    body(cost * size, ceil_div(size, CHUNK), *arguments)
 
 
 @inline

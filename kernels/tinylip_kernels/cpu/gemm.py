@@ -45,6 +45,7 @@ MANY_REGISTERS = vector_bytes() == 64 or "neon" in cpu_features()
 ROWS_BY_TWO, ROWS_BY_THREE = (EIGHT, SIX) if MANY_REGISTERS else (SIX, FOUR)
 
 DEPTH_BLOCK = 256 if vector_bytes() < 64 else 384  # so that a strip of B stays close at hand
+PATCHES = 240  # rows of one product in a convolution: whole tiles of 4, 6 or 8
 PACK_COST = 16  # of an element, in multiply-adds
 
 
@@ -188,8 +189,9 @@ def _strip(tile_rows: Any, tile_vectors: Any, job: Any) -> int:
 
 @inline
 def _corners(out: Matrix, start: Matrix, a: Indirect, b: Panels, series: Series, n: int) -> Any:
-    outs = out.at + n * series.out, start.at + n * series.start
-    return outs[0], outs[1], a.at + n * series.a, b.at + n * series.b
+    """Where each matrix of the n-th product begins."""
+    out_at, start_at = out.at + n * series.out, start.at + n * series.start
+    return out_at, start_at, a.at + n * series.a, b.at + n * series.b
 
 
 @inline

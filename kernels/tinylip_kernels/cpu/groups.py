@@ -18,11 +18,10 @@ import numpy as np
 from tinylip_kernels import Array
 from tinylip_kernels.geometry import Window
 
+from .gemm import PATCHES
 from .jit import routine
 from .memory import round_up
 from .vectors import item, put
-
-BAND = 240  # rows of a job at most: a multiple of every tile's height
 
 
 class Groups(NamedTuple):
@@ -72,7 +71,7 @@ def grouped(window: Window, transposed: bool, shape: tuple[int, int, int], pitch
 
 def _jobs(rows: Array) -> Array:
     """Cut up groups of so many rows, in an order in which neighbouring jobs share their inputs."""
-    band = min(max(round_up(int(rows.sum()) // 16, 24), 48), BAND)
+    band = min(max(round_up(int(rows.sum()) // 16, 24), 48), PATCHES)
     counts = -(-rows // band)
     group = np.repeat(np.arange(len(rows)), counts)
     first = band * (np.arange(len(group)) - (counts.cumsum() - counts)[group])

@@ -5,7 +5,7 @@ from typing import Any
 
 from tinylip_kernels import Array
 
-from .elementwise import CHUNK, chunk
+from .elementwise import chunk, for_each_chunk
 from .jit import inline
 from .memory import flat, float_type, in_place
 from .threads import kernel
@@ -161,9 +161,8 @@ def _decay(state: Array, at: int, count: int, rate: float, news: Vector) -> Vect
 
 def _update(rule: Any, settings: tuple[Any, ...], grad: Array, *updated: Array) -> None:
     """Check the gradient, the weight and its state, and run the rule on them."""
-    weight = updated[0]
-    shape, dtype, size = weight.shape, float_type(weight), weight.size
+    shape, dtype = updated[0].shape, float_type(updated[0])
     arrays = [flat("the gradient", grad, shape, dtype)]
     for array in updated:
         arrays.append(in_place("a weight or its state", array, shape, dtype))
-    rule(COST * size, -(-size // CHUNK), *arrays, *settings)
+    for_each_chunk(rule, len(arrays[0]), *arrays, *settings, cost=COST)

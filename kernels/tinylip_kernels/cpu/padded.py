@@ -9,6 +9,7 @@ from tinylip_kernels.geometry import Shape, Window
 
 from .dense import summed
 from .gemm import (
+    PATCHES,
     SINGLE,
     Indirect,
     Matrix,
@@ -25,8 +26,6 @@ from .slabs import Slabs, add_run, layout, open_samples, part_count, sample_grou
 from .taps import Taps, backwards, packed
 from .threads import kernel, share, task_count
 from .vectors import clear, lanes
-
-BAND = 240  # outputs per product: a multiple of every tile's height
 
 
 def convolve(y: Array, x: Array, taps: Taps, bias: Array, window: Window, batch: int) -> None:
@@ -56,8 +55,8 @@ def _forward(
     for piece in range(first, end, slabs.per_slab):
         count = min(slabs.per_slab, end - piece)
         transfer(slab, x, slabs, piece, count, True)
-        for row in range(0, count * slabs.piece_rows, BAND):
-            band = min(BAND, count * slabs.piece_rows - row)
+        for row in range(0, count * slabs.piece_rows, PATCHES):
+            band = min(PATCHES, count * slabs.piece_rows - row)
             out = Matrix(y, (piece * slabs.piece_rows + row) * filters, filters)
             patches = Indirect(slab, 0, rows, row, depths)
             w = panels(weights, 0, len(depths), filters)
@@ -70,7 +69,7 @@ def weight_grad(x: Array, dy: Array, shape: Shape, window: Window, batch: int) -
     plan = layout(window, None, batch, channels, channels)
     parts = part_count(plan.slabs.pieces, batch * prod(window.out))
     sums, slab_size = empty((parts, *shape), x.dtype), round_up(plan.size, 16)
-    scratch = slab_size + BAND * round_up(filters, 16), x.dtype
+    scratch = slab_size + PATCHES * round_up(filters, 16), x.dtype
     arguments = parts, sums.ravel(), x, dy, filters, *plan.tables, slab_size
     _weight_grad(dy.size * len(plan.depths), parts, *arguments, scratch=scratch)
     return summed(sums)
@@ -98,8 +97,8 @@ def _weight_grad(
     for piece in range(first, end, slabs.per_slab):
         count = min(slabs.per_slab, end - piece)
         transfer(slab, x, slabs, piece, count, True)
-        for row in range(0, count * slabs.piece_rows, BAND):
-            band = min(BAND, count * slabs.piece_rows - row)
+        for row in range(0, count * slabs.piece_rows, PATCHES):
+            band = min(PATCHES, count * slabs.piece_rows - row)
             gradients = Strided(dy, (piece * slabs.piece_rows + row) * filters, filters, 1)
             dy_rows = Panels(dy, gradients.at, lanes(dy), filters, band, filters)
             if filters != lanes(dy):  # or dy is a panel as it stands

@@ -106,8 +106,8 @@ def _plan(
     if 0 < batch <= min(GROUP, 4 * threads) and hidden * width >= LARGE:
         tasks, sharers = 1, min(threads, 4 * hidden * width // LARGE)
     plane = round_up(ceil_div(batch, max(tasks, 1)) * padded, WIDE * step)
-    counts = batch, steps, features, hidden, gates, states, NOTES[cell], tasks, sharers
-    sizes = Sizes(*counts, padded, pitch, plane, rows.start, rows.stop, int(reverse))
+    counts = batch, steps, features, hidden, gates, states, NOTES[cell], tasks
+    sizes = Sizes(*counts, padded, pitch, plane, rows.start, rows.stop, int(reverse), sharers)
     products = (total, width, features), (features, total, width), (hidden, total, width)
     sums = max(spare_size(*each) for each in (*products, (1, total, width)))
     return Plan(

@@ -24,7 +24,7 @@ from .jit import inline
 from .memory import aligned, empty, lane_count, round_up
 from .slabs import Layout, Slabs, layout, open_samples, part_count, sample_groups, transfer
 from .threads import kernel, share
-from .tiles import add_each, add_outer, load_narrow, look_up, spaced, store_each
+from .tiles import NINE, add_each, add_outer, load_narrow, look_up, spaced, store_each
 from .vectors import (
     clear,
     copy,
@@ -38,7 +38,7 @@ from .vectors import (
     splat,
 )
 
-GROUP = (0,) * 9  # vectors that are held at once: 3×3 and 3×3×3 patches fill whole groups
+GROUP = NINE  # vectors that are held at once: 3×3 and 3×3×3 patches fill whole groups
 RESIDENT = 24_000  # bytes that can be counted on to stay in the L1 cache
 
 

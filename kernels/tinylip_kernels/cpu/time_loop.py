@@ -40,13 +40,13 @@ class Sizes(NamedTuple):
     states: int
     notes: int
     tasks: int
-    sharers: int  # of each step's product. More than one only if there is one task.
     padded: int  # the hidden size, rounded up to whole vectors
     pitch: int  # of a row of gates, with room for the last one's spare lanes
     plane: int
     first_row: int  # the part of the history that is returned
     end_row: int
     reverse: int
+    sharers: int  # of each step's product. More than one only if there is one task.
 
 
 @either_side
@@ -78,9 +78,7 @@ def _place(sizes: Sizes, sample: int, row: int) -> int:
 @routine
 def steps_forward(task: int, worker: int, sizes: Sizes, arrays: Any, scratches: Array) -> None:
     board, history, previous, notes, projected, weights, b_hn, initial, lengths = arrays
-    _, steps, _, hidden, gates, states, note_count, tasks, sharers, padded, pitch, plane = sizes[
-        :12
-    ]
+    _, steps, _, hidden, gates, states, note_count, tasks, padded, pitch, plane = sizes[:11]
     (first, end), step, width = share(task, tasks, sizes.batch), lanes(notes), gates * hidden
     count = end - first
 
@@ -104,7 +102,7 @@ def steps_forward(task: int, worker: int, sizes: Sizes, arrays: Any, scratches: 
         q = qs if time or len(initial) else bias  # a state of zeros needs no product
         if q.pitch:
             job = qs, bias, hs, panels(weights, 0, hidden, round_up(width, step)), count
-            multiply_shared(board, sharers, job, time % 2 == 0)
+            multiply_shared(board, sizes.sharers, job, time % 2 == 0)
 
         for n in range(count):
             p_at, q_at = ((first + n) * steps + t) * width, q.at + n * q.pitch
@@ -182,9 +180,7 @@ def _squash(notes: Array, start: int, size: int, with_tanh: bool) -> None:
 @routine
 def steps_backward(task: int, worker: int, sizes: Sizes, arrays: Any, scratches: Array) -> None:
     board, d_p, d_q, d_initial, upstream, previous, notes, weights, lengths = arrays
-    _, steps, _, hidden, gates, states, note_count, tasks, sharers, padded, pitch, plane = sizes[
-        :12
-    ]
+    _, steps, _, hidden, gates, states, note_count, tasks, padded, pitch, plane = sizes[:11]
     (first, end), step = share(task, tasks, sizes.batch), lanes(notes)
     count = end - first
 
@@ -237,7 +233,7 @@ def steps_backward(task: int, worker: int, sizes: Sizes, arrays: Any, scratches:
             d_hs = Matrix(d_state, 0, padded)
             d_qs = Indirect(d_q, (first * steps + t) * pitch, table, 0, table[GROUP:])
             job = d_hs, d_hs, d_qs, panels(weights, 0, gates * hidden, padded), count
-            multiply_shared(board, sharers, job, time % 2 == 0)
+            multiply_shared(board, sizes.sharers, job, time % 2 == 0)
 
     for row in range(count * states if len(d_initial) else 0):
         n, s = divmod(row, states)

@@ -1,6 +1,6 @@
 """Convolution on the input where it lies: one matrix product for each group of `groups.py`.
 
-Nothing is copied, and no work is spent on taps that miss the input.
+The input is never copied, and no work is spent on taps that miss it.
 """
 
 from typing import Any
@@ -11,8 +11,8 @@ from tinylip_kernels import Array
 from tinylip_kernels.geometry import Shape
 
 from .dense import summed
-from .gemm import SINGLE, Indirect, Matrix, Panels, multiply, multiply_runs, offsets
-from .groups import BAND, Groups, tabulate
+from .gemm import PATCHES, SINGLE, Indirect, Matrix, Panels, multiply, multiply_runs, offsets
+from .groups import Groups, tabulate
 from .jit import inline
 from .memory import empty, lane_count, round_up
 from .slabs import part_count
@@ -24,7 +24,7 @@ from .vectors import clear, item, lanes, load, store
 def convolve(y: Array, x: Array, taps: Taps, bias: Array, groups: Groups) -> None:
     """Fill y. All arrays are flat, and the groups' pitch is one vector."""
     work = groups.cost * taps.inputs * max(taps.outputs, 16)
-    tasks, scratch = task_count(len(groups.jobs), work), 3 * BAND + 2 * groups.depth
+    tasks, scratch = task_count(len(groups.jobs), work), 3 * PATCHES + 2 * groups.depth
     arguments = y, x, packed(taps), bias, len(taps.starts) * taps.inputs, groups[:4]
     _convolve(work, tasks, tasks, *arguments, scratch=(scratch, groups.pairs.dtype))
 
@@ -43,9 +43,9 @@ def _convolve(
     scratches: Array,
 ) -> None:
     (_, axes, _, progress), zeros, known = groups, scratches[worker], -1
-    x_rows, y_rows, x_depths = zeros[BAND:], zeros[2 * BAND :], zeros[3 * BAND :]
+    x_rows, y_rows, x_depths = zeros[PATCHES:], zeros[2 * PATCHES :], zeros[3 * PATCHES :]
     w_depths, channels = x_depths[len(x_depths) // 2 :], axes[0, 7, 1]
-    clear(zeros, 0, BAND)
+    clear(zeros, 0, PATCHES)
     for job in range(*_share(progress, task, tasks)):
         known, rows, depth = _prepare((x_rows, y_rows, x_depths, w_depths), groups, job, known)
         w = Panels(weights, 0, weight_rows * lanes(x), w_depths, depth, len(bias))
@@ -60,8 +60,8 @@ def weight_grad(x: Array, dy: Array, shape: Shape, groups: Groups) -> Array:
     channels, filters = shape[-2:]
     work = groups.cost * channels * max(filters, 16)
     parts = part_count(len(groups.jobs), len(dy) // filters)
-    sums, packed_rows = empty((parts, *shape), x.dtype), offsets(BAND, lane_count(x.dtype))
-    scratch = BAND * round_up(filters, 16) + 4 * (BAND + groups.depth), x.dtype
+    sums, packed_rows = empty((parts, *shape), x.dtype), offsets(PATCHES, lane_count(x.dtype))
+    scratch = PATCHES * round_up(filters, 16) + 4 * (PATCHES + groups.depth), x.dtype
     arguments = parts, sums.ravel(), x, dy, filters, packed_rows, groups[:4]
     _weight_grad(work, parts, *arguments, scratch=scratch)
     return summed(sums)
@@ -81,8 +81,8 @@ def _weight_grad(
     scratches: Array,
 ) -> None:
     progress, scratch, step = groups[3], scratches[worker], lanes(x)
-    x_rows, known = scratch[BAND * round_up(filters, 16) :].view(np.int64), -1
-    y_rows, x_depths = x_rows[BAND:], x_rows[2 * BAND :]
+    x_rows, known = scratch[PATCHES * round_up(filters, 16) :].view(np.int64), -1
+    y_rows, x_depths = x_rows[PATCHES:], x_rows[2 * PATCHES :]
     w_depths, size = x_depths[len(x_depths) // 2 :], len(sums) // parts
     dw, transposed = Matrix(sums, part * size, w_depths), Indirect(x, 0, x_depths, 0, x_rows)
     clear(sums, dw.at, size)

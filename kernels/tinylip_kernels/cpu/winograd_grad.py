@@ -16,7 +16,7 @@ from .jit import inline
 from .memory import ceil_div, empty, lane_count, round_up
 from .slabs import part_count, transfer
 from .threads import kernel, share
-from .tiles import FOUR, load_each, spaced, store_each
+from .tiles import FOUR, read, write
 from .vectors import Vector, clear, lanes
 from .winograd_places import load_tiles
 from .winograd_plan import Tiling
@@ -114,14 +114,14 @@ def _weight_grad(
 @inline
 def _expand(slab: Array, at: int, plane: int, out: int, width: int) -> None:
     """One plane of a tile's dm, for one vector of filters."""
-    line, down = spaced(FOUR, 0, 3, width), 4 * width
-    a, b, c, d = load_each(slab, at, line)
+    down = 4 * width
+    a, b, c, d = read(slab, at, width, FOUR)
     if plane:
-        (near, far), (e, f, g, h) = OUTER_RULE[plane], load_each(slab, at + down, line)
+        (near, far), (e, f, g, h) = OUTER_RULE[plane], read(slab, at + down, width, FOUR)
         a, b, c, d = near * a + far * e, near * b + far * f, near * c + far * g, near * d + far * h
-    top, bottom, column = _shares(a, b), _shares(c, d), spaced(FOUR, 0, 3, down)
+    top, bottom = _shares(a, b), _shares(c, d)
     for j in range(4):
-        store_each(slab, out + j * width, column, _shares(top[j], bottom[j]))
+        write(slab, out + j * width, down, _shares(top[j], bottom[j]))
 
 
 @inline

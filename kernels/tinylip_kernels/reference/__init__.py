@@ -1,7 +1,7 @@
 """Plain NumPy kernels, written to be obviously right. Every other back end is tested on them.
 
-Kernels return new arrays and leave their inputs alone, except for the optimizer updates.
-Inputs may have any strides. Floats are all float32 or all float64.
+Kernels return new arrays and leave their inputs alone, except for the optimizer updates and batch
+norm's running averages. Inputs may have any strides. Floats are all float32 or all float64.
 """
 
 from .conv import conv_forward, conv_input_grad, conv_weight_grad
