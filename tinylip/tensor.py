@@ -38,7 +38,14 @@ from tinylip.autograd import (
     recording,
 )
 from tinylip_kernels import Array
-from tinylip_kernels.backends import device_of, kernels_for, matmul_stacks, to_device
+from tinylip_kernels.backends import (
+    add_at,
+    device_of,
+    full,
+    kernels_for,
+    matmul_stacks,
+    to_device,
+)
 
 Operand: TypeAlias = Union["Tensor", ArrayLike]
 widening = ContextVar("widening", default=False)  # a gradient check lets float32 join float64
@@ -445,11 +452,11 @@ def record(name: str, value: Array, inputs: tuple[Tensor, ...], backward: Backwa
 
 def scatter(values: Tensor, index: tuple[Any, ...], shape: tuple[int, ...]) -> Tensor:
     """Zeros, with `values` added at `index`. This and indexing are each other's derivative."""
-    out = np.zeros_like(values.data, shape=shape, order="C")
+    out = full(shape, 0, values.dtype, like=values.data)
     if all(isinstance(part, PLAIN_INDEX) for part in index):
         out[index] = values.data
     else:
-        np.add.at(out, index, values.data)  # an index array may name one place twice
+        add_at(out, index, values.data)  # an index array may name one place twice
     return record("scatter", out, (values,), lambda grad, *_: (grad[index],))
 
 
@@ -496,7 +503,7 @@ def gradients(
     if upstream is None:
         if root.data.size != 1:
             raise ValueError(f"a result of shape {root.shape} needs an upstream gradient, or sum()")
-        upstream = Tensor.wrap(_filled(root.data.copy(), 1))
+        upstream = Tensor.wrap(full(root.shape, 1, root.dtype, like=root.data))
     _, upstream = operands(root, upstream)
     if upstream.data.shape != root.data.shape:
         raise ValueError(f"the upstream gradient has shape {upstream.shape}, not {root.shape}")
@@ -546,16 +553,8 @@ def _conformed(value: Operand, like: Tensor, dtype: np.dtype[Any]) -> Tensor:
     if isinstance(value, Tensor):
         return value if value.data.dtype == dtype else value.astype(dtype)
     if isinstance(value, int | float | np.floating | np.integer):
-        # CuPy would take shape=() to mean the shape of `like`.
-        return Tensor.wrap(
-            _filled(np.empty_like(like.data, dtype, "C", shape=1), value).reshape(())
-        )
+        return Tensor.wrap(full((), value, dtype, like=like.data))
     return Tensor.wrap(to_device(copy_in(value, dtype), like.device))
-
-
-def _filled(array: Array, value: Any) -> Array:
-    array.fill(value)
-    return array
 
 
 def _compare(comparison: np.ufunc, a: Tensor, b: Any) -> Tensor:

@@ -61,6 +61,24 @@ def is_readable(array: Array) -> bool:
     return isinstance(array, np.ndarray) or not load("cuda").is_recording()
 
 
+def full(shape: Sequence[int], value: Any, dtype: Any, like: Array) -> Array:
+    """`np.full`, on the device of `like`. CuPy's `full_like` would ignore a shape of ()."""
+    if isinstance(like, np.ndarray):
+        array = np.empty(shape, dtype)
+        array.fill(value)  # on small arrays, this takes a third of the time of np.full
+    else:
+        array = load("cuda").full(shape, value, dtype)
+    return array
+
+
+def add_at(array: Array, index: tuple[Any, ...], values: Array) -> None:
+    """`np.add.at`, which NumPy cannot hand over to CuPy when the index is a tuple."""
+    if isinstance(array, np.ndarray):
+        np.add.at(array, index, values)
+    else:
+        load("cuda").add_at(array, index, values)
+
+
 def matmul_stacks(a: Array, b: Array) -> Array:
     """`a @ b`. CuPy would call cuBLAS for it, which cannot be recorded in a graph."""
     product: Array = a @ b if isinstance(a, np.ndarray) else load("cuda").matmul_stacks(a, b)

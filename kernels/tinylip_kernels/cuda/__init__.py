@@ -7,7 +7,7 @@ give the same bits. CuPy is imported on first use, and compiles each source with
 from .conv import conv_forward, conv_input_grad, conv_weight_grad
 from .conv_pool import conv_pool_forward, conv_pool_input_grad, conv_pool_weight_grad
 from .dense import column_sums, matmul, matmul_stacks
-from .device import CudaUnavailableError, download, upload, use_gpu
+from .device import CudaUnavailableError, add_at, download, full, upload, use_gpu
 from .elementwise import dropout, relu, relu_backward
 from .graphs import Graph, is_recording
 from .losses import cross_entropy, ctc
@@ -20,6 +20,7 @@ __all__ = [
     "CudaUnavailableError",
     "Graph",
     "adam",
+    "add_at",
     "avg_pool_backward",
     "avg_pool_forward",
     "batch_norm_backward",
@@ -36,6 +37,7 @@ __all__ = [
     "ctc",
     "download",
     "dropout",
+    "full",
     "is_recording",
     "matmul",
     "matmul_stacks",

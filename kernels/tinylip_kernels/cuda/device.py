@@ -78,6 +78,15 @@ def zeros(shape: Shape, dtype: Any) -> Array:
     return cast(Array, cupy().zeros(shape, dtype))
 
 
+def full(shape: Shape, value: Any, dtype: Any) -> Array:
+    """Not by way of `fill`, which clears the memory for any value that equals 0, even −0.0."""
+    return cast(Array, cupy().full(shape, np.dtype(dtype).type(value), dtype))
+
+
+def add_at(array: Array, index: tuple[Any, ...], values: Array) -> None:
+    cupy().add.at(array, index, values)
+
+
 def contiguous(array: Array) -> Array:
     if isinstance(array, np.ndarray):
         raise TypeError("a CUDA kernel was given an array that is on the cpu; move it to cuda")

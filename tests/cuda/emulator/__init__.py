@@ -15,10 +15,20 @@ from unittest.mock import patch
 from tinylip_kernels.cuda import device
 
 from . import memory
-from .arrays import asarray, asnumpy, empty, full, ndarray, zeros
+from .arrays import add, asarray, asnumpy, empty, full, ndarray, zeros
 from .kernels import KernelFault, RawModule
 
-__all__ = ["KernelFault", "RawModule", "asarray", "asnumpy", "empty", "full", "ndarray", "zeros"]
+__all__ = [
+    "KernelFault",
+    "RawModule",
+    "add",
+    "asarray",
+    "asnumpy",
+    "empty",
+    "full",
+    "ndarray",
+    "zeros",
+]
 
 
 class CUDARuntimeError(RuntimeError):

@@ -6,6 +6,7 @@ CuPy quietly does something other than NumPy does, this raises an error.
 
 import operator
 from functools import partialmethod
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -66,16 +67,12 @@ class ndarray:
         raise TypeError("Implicit conversion to a NumPy array is not allowed")
 
     def __array_ufunc__(self, ufunc, method, *inputs, out=None, **kwargs):
-        if not all(
-            isinstance(x, (ndarray, np.ndarray, *_SCALARS)) for x in inputs[:1] + inputs[-1:]
-        ):
+        if not all(isinstance(x, (ndarray, np.ndarray, *_SCALARS)) for x in inputs):
             return NotImplemented
-        if ufunc.__name__ not in UFUNCS or method not in ("__call__", "at"):
+        if ufunc.__name__ not in UFUNCS or method != "__call__":
             raise TypeError(f"{ufunc.__name__}.{method} is not among the features known to work")
         if ufunc is np.matmul and memory.is_recording():
             raise NotImplementedError("calling cuBLAS API during stream capture is unsupported")
-        if method == "at":
-            return _update(ufunc.at, inputs[0], _index(inputs[1]), *inputs[2:])
         if out is None:
             return _compute(ufunc, *inputs, **kwargs)
         _update(lambda *arrays: ufunc(*arrays, **kwargs), *inputs, *out)
@@ -100,7 +97,8 @@ class ndarray:
         _update(operator.setitem, self, _index(index), value)
 
     def fill(self, value):
-        _update(np.ndarray.fill, self, value)
+        cleared = value == 0 and self.flags.c_contiguous  # CuPy's memset loses the sign of −0.0
+        _update(np.ndarray.fill, self, 0 if cleared else value)
 
     def get(self):
         memory.transfer("downloads")
@@ -135,8 +133,11 @@ def zeros(shape, dtype):
 
 def full(shape, value, dtype):
     array = empty(shape, dtype)
-    array.fill(value)
+    _update(np.ndarray.fill, array, value)
     return array
+
+
+add = SimpleNamespace(at=lambda x, index, values: _update(np.add.at, x, _index(index), values))
 
 
 def asarray(array, order=None):
