@@ -17,6 +17,7 @@ from tinylip.study import (
 from tinylip.tensor import Tensor, grad
 from tinylip.training.capture import capture
 from tinylip_kernels.backends import get_num_threads, set_num_threads, use_backend
+from tinylip_kernels.buffers import release_memory
 
 __all__ = [
     "Tensor",
@@ -36,6 +37,7 @@ __all__ = [
     "ops",
     "optim",
     "profile",
+    "release_memory",
     "saliency",
     "set_num_threads",
     "use_backend",

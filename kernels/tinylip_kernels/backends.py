@@ -1,8 +1,7 @@
 """Which device holds an array, and which back end computes on it."""
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from contextvars import ContextVar
 from functools import cache
 from importlib import import_module
@@ -11,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from tinylip_kernels import Array
+from tinylip_kernels.buffers import empty
+from tinylip_kernels.scopes import Scope
 
 DEVICES = ("cpu", "cuda")
 HOST_BACKENDS = ("cpu", "reference")
@@ -30,19 +31,14 @@ def kernels_for(array: Array) -> Any:
     return load(_host_backend.get() if isinstance(array, np.ndarray) else device_of(array))
 
 
-@contextmanager
-def use_backend(name: str) -> Iterator[None]:
+def use_backend(name: str) -> Scope:
     """Within the block, compute on host arrays with the "cpu" or the "reference" kernels."""
     if name not in HOST_BACKENDS:
         raise ValueError(
             f"the back end must be 'cpu' or 'reference', not {name!r}; "
             "CUDA kernels serve whatever was moved with .to('cuda')"
         )
-    token = _host_backend.set(name)
-    try:
-        yield
-    finally:
-        _host_backend.reset(token)
+    return Scope(_host_backend, name)
 
 
 def device_of(array: Array) -> str:
@@ -64,7 +60,7 @@ def is_readable(array: Array) -> bool:
 def full(shape: Sequence[int], value: Any, dtype: Any, like: Array) -> Array:
     """`np.full`, on the device of `like`. CuPy's `full_like` would ignore a shape of ()."""
     if isinstance(like, np.ndarray):
-        array = np.empty(shape, dtype)
+        array = empty(tuple(shape), np.dtype(dtype)) if shape else np.empty((), dtype)
         array.fill(value)  # on small arrays, this takes a third of the time of np.full
     else:
         array = load("cuda").full(shape, value, dtype)
@@ -81,12 +77,20 @@ def add_at(array: Array, index: tuple[Any, ...], values: Array) -> None:
 
 def matmul_stacks(a: Array, b: Array) -> Array:
     """`a @ b`. CuPy would call cuBLAS for it, which cannot be recorded in a graph."""
-    product: Array = a @ b if isinstance(a, np.ndarray) else load("cuda").matmul_stacks(a, b)
+    product: Array
+    if isinstance(a, np.ndarray):
+        stack = np.broadcast(a[..., :0, :0], b[..., :0, :0]).shape[:-2]
+        product = np.matmul(a, b, out=empty((*stack, a.shape[-2], b.shape[-1]), a.dtype))
+    else:
+        product = load("cuda").matmul_stacks(a, b)
     return product
 
 
 def join(arrays: Sequence[Array], axis: int = 0) -> Array:
     """`np.concatenate`. For more than 8 arrays CuPy uploads a table, which cannot be recorded."""
+    if isinstance(first := arrays[0], np.ndarray) and len({(x.dtype, x.ndim) for x in arrays}) == 1:
+        shape = *first.shape[:axis], sum(x.shape[axis] for x in arrays), *first.shape[axis:][1:]
+        return np.concatenate(arrays, axis, out=empty(shape, first.dtype))
     while len(arrays) > 8 and not is_readable(arrays[0]):
         arrays = [np.concatenate(arrays[i : i + 8], axis) for i in range(0, len(arrays), 8)]
     return np.concatenate(arrays, axis)

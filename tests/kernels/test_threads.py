@@ -2,6 +2,10 @@
 
 import multiprocessing
 import os
+import signal
+import subprocess
+import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -95,3 +99,49 @@ def test_one_setting_governs_the_kernels_and_blas():
     assert {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"} <= {1}
     with pytest.raises(ValueError, match="not 0"):
         tl.set_num_threads(0)
+
+
+INTERRUPTED = """
+import random, signal, numpy as np, tinylip as tl
+from concurrent.futures import ThreadPoolExecutor
+from tinylip_kernels.backends import kernels_for
+from tinylip_kernels.cpu import threads
+
+tl.set_num_threads(2)
+w = tl.Tensor(np.ones((80, 80), "f"), requires_grad=True)
+
+def step():
+    with tl.no_grad(), tl.use_backend("reference"):
+        pass
+    return tl.grad((w @ w).sum(), w)[0]
+
+step()
+random.seed(0)
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+tracebacks = []  # a notebook keeps the last one, and with it every frame
+for _ in range(3000):
+    try:
+        signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-6, 3e-4))
+        while True:
+            step()
+    except KeyboardInterrupt as error:
+        tracebacks = [error]
+    assert (step().numpy() == 160).all()
+    assert kernels_for(w.data).__name__.endswith("cpu")
+ThreadPoolExecutor().submit(threads._team.resize, 2).result(30)  # it needs the team's lock
+"""
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer signal")
+def test_ctrl_c_at_any_moment_leaves_the_next_step_working():
+    subprocess.run([sys.executable, "-c", INTERRUPTED], check=True, timeout=120)
+
+
+def test_helpers_sleep_while_their_leader_is_busy_with_something_else(gradients):
+    gradients()
+    alarms = threads._team.board[threads.ALARMS + 1 :]
+    with threads._team.busy:  # as it is while a kernel is compiled
+        deadline = time.monotonic() + 30
+        while not alarms.all() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        assert len(alarms) == 2 and alarms.all()

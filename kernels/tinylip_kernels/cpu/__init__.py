@@ -5,7 +5,6 @@ from .conv_pool import conv_pool_forward, conv_pool_input_grad, conv_pool_weight
 from .dense import column_sums, matmul
 from .elementwise import dropout, relu, relu_backward
 from .losses import cross_entropy, ctc
-from .memory import keep_freed_memory
 from .norm import batch_norm_backward, batch_norm_fixed, batch_norm_forward
 from .optim import adam, rmsprop, sgd
 from .pool import avg_pool_forward, max_pool_forward
@@ -39,5 +38,3 @@ __all__ = [
     "rmsprop",
     "sgd",
 ]
-
-keep_freed_memory()

@@ -1,5 +1,6 @@
-"""What threads need from LLVM: atomic integers, and a way to hand each other a compiled call."""
+"""What threads need in compiled code: atomic integers, ways to wait, and calls to hand over."""
 
+import sys
 from typing import Any
 
 from llvmlite import ir
@@ -7,8 +8,9 @@ from numba import types
 from numba.core import cgutils
 
 from .jit import cpu_features
-from .llvm import INDEX, Emitter, nothing, primitive
+from .llvm import INDEX, INT32, Emitter, nothing, primitive
 
+_LOCK = ir.IntType(8).as_pointer()
 _TASK = ir.FunctionType(ir.IntType(1), [INDEX] * 3)  # (arguments' address, task, worker) → failed
 
 
@@ -32,8 +34,43 @@ def atomic_add(emit: Emitter, array: Any, at: Any, amount: Any) -> Any:
 def pause(emit: Emitter) -> None:
     """Tell an x86 core that this is a waiting loop, so that it spares its sibling thread."""
     if "sse2" in cpu_features():
-        kind, name = ir.FunctionType(ir.VoidType(), []), "llvm.x86.sse2.pause"
-        emit.builder.call(cgutils.get_or_insert_function(emit.builder.module, kind, name), [])
+        _call(emit, "llvm.x86.sse2.pause", ir.VoidType())
+
+
+@primitive(nothing)
+def yield_core(emit: Emitter) -> None:
+    """Let another thread run on this core, if one is waiting to."""
+    _call(emit, "SwitchToThread" if sys.platform == "win32" else "sched_yield", INT32)
+
+
+# Python's own locks, through its C API. They need no GIL, and are the same on every system.
+
+
+@primitive(lambda *_: types.intp)
+def new_lock(emit: Emitter) -> Any:
+    return emit.builder.ptrtoint(_call(emit, "PyThread_allocate_lock", _LOCK), INDEX)
+
+
+@primitive(nothing)
+def acquire(emit: Emitter, lock: Any) -> None:
+    """Sleep until the lock is free, and take it."""
+    _call(emit, "PyThread_acquire_lock", INT32, emit.builder.inttoptr(lock, _LOCK), INT32(1))
+
+
+@primitive(nothing)
+def release(emit: Emitter, lock: Any) -> None:
+    _call(emit, "PyThread_release_lock", ir.VoidType(), emit.builder.inttoptr(lock, _LOCK))
+
+
+@primitive(nothing)
+def free_lock(emit: Emitter, lock: Any) -> None:
+    _call(emit, "PyThread_free_lock", ir.VoidType(), emit.builder.inttoptr(lock, _LOCK))
+
+
+def _call(emit: Emitter, name: str, result: Any, *arguments: Any) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    function = cgutils.get_or_insert_function(emit.builder.module, kind, name)
+    return emit.builder.call(function, arguments)
 
 
 @primitive(lambda *_: types.UniTuple(types.intp, 2))

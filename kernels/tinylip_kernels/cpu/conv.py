@@ -11,11 +11,12 @@ from math import prod
 import numpy as np
 
 from tinylip_kernels import Array
+from tinylip_kernels.buffers import empty
 from tinylip_kernels.geometry import Window
 
 from . import padded, unpadded, winograd, winograd_grad
 from .groups import Groups, grouped
-from .memory import bias_or_zeros, empty, flat, float_type, lane_count
+from .memory import bias_or_zeros, flat, float_type, lane_count
 from .taps import Taps, backwards, taps_of
 from .winograd_plan import tile
 

@@ -10,11 +10,12 @@ from math import prod
 import numpy as np
 
 from tinylip_kernels import Array
+from tinylip_kernels.buffers import empty
 from tinylip_kernels.geometry import Shape, Window, can_fuse
 
 from . import picking, sparse, winograd
 from .gemm import SINGLE, Indirect, Matrix, multiply_runs, panels
-from .memory import bias_or_zeros, ceil_div, empty, flat, float_type, lane_count, round_up
+from .memory import bias_or_zeros, ceil_div, flat, float_type, lane_count, round_up
 from .pool import pool_members
 from .slabs import Slabs, layout, transfer
 from .taps import packed, taps_of

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tinylip_kernels import Array
+from tinylip_kernels.buffers import empty
 
 from .atomics import package
 from .gemm import (
@@ -21,7 +22,7 @@ from .gemm import (
     transposed,
 )
 from .jit import either_side, inline, routine
-from .memory import NOTHING, ceil_div, empty, flat, float_type, round_up
+from .memory import NOTHING, ceil_div, flat, float_type, round_up
 from .norm import column_sums
 from .threads import THREADS, WORTH_SHARING, driver, kernel, share, spread, task_count, tasks_for
 from .vectors import WIDE, clear, lane_sum, lanes, load, load_wide, put, splat, store
@@ -62,7 +63,7 @@ def matmul(a: Array, b: Array, bias: Array | None = None) -> Array:
         return _biased(_dot_products(a, b.T), bias)
     if b.size >= 1 << 20 and b.T.flags.carray and rows <= min(64, depth // 2, width // 4):
         return _biased(matmul(b.T, a.T).T.copy(), bias)  # to transpose the small ones instead
-    out, sums = empty((rows, width), dtype), np.empty(spare_size(rows, depth, width), dtype)
+    out, sums = empty((rows, width), dtype), empty((spare_size(rows, depth, width),), dtype)
     start = NOTHING[dtype] if bias is None else flat("the bias", bias, (width,), dtype)
     arguments = out.ravel(), start, strided(a), strided(b), (rows, depth, width), sums
     _matmul(rows * depth * max(width, 8), *arguments, scratch=(SCRATCH, dtype))
@@ -225,7 +226,7 @@ def _add_parts(
 
 def _dot_products(a: Array, rows_of_b: Array) -> Array:
     """Few rows times a transposed matrix: the depth is contiguous in both, and fills the lanes."""
-    out = np.empty((len(a), len(rows_of_b)), a.dtype)
+    out = empty((len(a), len(rows_of_b)), a.dtype)
     work = 4 * len(a) * rows_of_b.size
     tasks = task_count(len(rows_of_b), work)
     _dots(work, tasks, tasks, out.ravel(), a.flatten(), rows_of_b.ravel(), *out.shape, a.shape[1])

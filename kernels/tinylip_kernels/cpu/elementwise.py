@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from tinylip_kernels import Array
+from tinylip_kernels.buffers import empty
 
 from .jit import inline
-from .memory import ceil_div, empty, flat, float_type
+from .memory import ceil_div, flat, float_type
 from .threads import kernel
 from .vectors import item, lanes, load, select, store
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tinylip_kernels import Array
+from tinylip_kernels.buffers import copied
 
 from .atomics import package
 from .jit import cpu_features, inline, routine, vector_bytes
@@ -319,4 +320,4 @@ def strided(matrix: Array) -> tuple[Array, int, int, int]:
         return matrix.ravel(), 0, columns, 1
     if matrix.T.flags.carray:
         return matrix.T.ravel(), 0, 1, rows
-    return matrix.flatten(), 0, columns, 1
+    return copied(matrix).ravel(), 0, columns, 1

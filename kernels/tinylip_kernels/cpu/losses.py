@@ -5,11 +5,12 @@ from math import exp, inf, log
 import numpy as np
 
 from tinylip_kernels import Array
+from tinylip_kernels.buffers import empty
 from tinylip_kernels.geometry import expect_range
 
 from . import vector_math
 from .jit import inline, routine
-from .memory import empty, flat, float_type
+from .memory import flat, float_type
 from .threads import kernel, share, task_count
 from .vectors import clear, item, lane_max, lane_sum, lanes, load, put, select, splat, store
 

@@ -1,7 +1,5 @@
-"""Arrays as kernels want them: flat, checked, aligned, and cheap to allocate."""
+"""Arrays as kernels want them: flat, checked and aligned."""
 
-import ctypes
-import platform
 import threading
 from math import prod
 from typing import Any
@@ -9,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from tinylip_kernels import Array
+from tinylip_kernels.buffers import CACHE_LINE, SMALLEST, aligned, copied, empty
 from tinylip_kernels.geometry import Shape, expect
 
 from .jit import either_side, inline, vector_bytes
 
-CACHE_LINE = 64
 FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 NOTHING = {dtype: np.empty(0, dtype) for dtype in FLOATS}  # stands in for an absent array
 
@@ -32,7 +30,7 @@ def flat(name: str, array: Array, shape: Shape, dtype: Any) -> Array:
     if array.shape != shape or array.dtype != dtype:
         expect(name, array, shape, dtype)
     # To Numba, a read-only array is another type, and would cost another compilation.
-    return array.ravel() if array.flags.carray else array.flatten()
+    return array.ravel() if array.flags.carray else copied(array).ravel()
 
 
 def in_place(name: str, array: Array, shape: Shape, dtype: Any) -> Array:
@@ -49,21 +47,15 @@ def float_type(array: Array) -> np.dtype[Any]:
     return array.dtype
 
 
-def empty(shape: Shape, dtype: np.dtype[Any]) -> Array:
-    """A new array. It is aligned, unless it is so small that aligning would cost more."""
-    return np.empty(shape, dtype) if prod(shape) < 1 << 16 else aligned(shape, dtype)
-
-
-def aligned(shape: Shape, dtype: np.dtype[Any]) -> Array:
-    """A new array that starts on a cache line, so that no vector straddles two."""
-    raw = np.empty(prod(shape) * dtype.itemsize + CACHE_LINE, np.uint8)
-    start = -ctypes.addressof(ctypes.c_char.from_buffer(raw)) % CACHE_LINE  # type: ignore[arg-type]
-    return np.ndarray(shape, dtype, raw, start)
+def on_line(shape: Shape, dtype: np.dtype[Any]) -> Array:
+    """A new array that starts on a cache line however small it is, for a kernel's hottest data."""
+    count = prod(shape)
+    return empty((max(count, SMALLEST // dtype.itemsize),), dtype)[:count].reshape(shape)
 
 
 @inline
 def line_start(array: Array) -> int:
-    """The first index on a cache line. Compiled code finds that far sooner than `aligned`."""
+    """The first index on a cache line. Compiled code finds that far sooner than Python."""
     return -int(np.int64(array.ctypes.data)) % CACHE_LINE // array.itemsize
 
 
@@ -75,7 +67,7 @@ def scratch_rows(rows: int, size: int, dtype: np.dtype[Any]) -> Array:
     shape = rows, (size // CACHE_LINE + 1) * CACHE_LINE
     needed = rows * shape[1] * dtype.itemsize
     if needed > 16 << 20:
-        return aligned(shape, dtype)
+        return empty(shape, dtype)
     if needed > len(_kept.buffer):
         _kept.buffer, _kept.views = aligned((needed,), np.dtype(np.uint8)), {}
     if len(_kept.views) > 1024:
@@ -100,16 +92,3 @@ def ceil_div(a: int, b: int) -> int:
 @either_side
 def round_up(a: int, b: int) -> int:
     return -(-a // b) * b
-
-
-def keep_freed_memory() -> None:
-    """Have glibc reuse freed blocks, up to 1 GB of them, in place of returning them to the system.
-
-    A training step frees and allocates the same buffers every time. Faulting their pages back in
-    can take longer than the arithmetic on them.
-    """
-    if platform.system() == "Linux" and hasattr(libc := ctypes.CDLL(None), "gnu_get_libc_version"):
-        trim_threshold, mmap_threshold = -1, -3  # the names of mallopt's settings
-        for size in 32 << 20, 1 << 30:  # an older glibc refuses more than the first
-            libc.mallopt(mmap_threshold, size)
-        libc.mallopt(trim_threshold, 1 << 30)

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from tinylip_kernels import Array
+from tinylip_kernels.buffers import empty
 from tinylip_kernels.geometry import Running
 
 from .atomics import package
 from .jit import inline, routine
-from .memory import NOTHING, ceil_div, empty, flat, float_type, in_place, round_up
+from .memory import NOTHING, ceil_div, flat, float_type, in_place, round_up
 from .slabs import add_run
 from .threads import THREADS, driver, share, spread, tasks_for
 from .vectors import clear, item, keep_rolled, lanes, load, put, store

@@ -5,6 +5,7 @@ from math import prod
 import numpy as np
 
 from tinylip_kernels import Array
+from tinylip_kernels.buffers import empty
 from tinylip_kernels.geometry import Shape, Window
 
 from .dense import summed
@@ -21,7 +22,7 @@ from .gemm import (
     pack,
     panels,
 )
-from .memory import empty, round_up
+from .memory import round_up
 from .slabs import Slabs, add_run, layout, open_samples, part_count, sample_groups, transfer
 from .taps import Taps, backwards, packed
 from .threads import kernel, share, task_count

@@ -14,11 +14,12 @@ from typing import Any
 import numpy as np
 
 from tinylip_kernels import Array
+from tinylip_kernels.buffers import empty
 from tinylip_kernels.geometry import Window
 
 from .dense import summed
 from .jit import inline
-from .memory import empty, lane_count, round_up
+from .memory import lane_count, round_up
 from .slabs import SLAB_SIZE, Layout, Slabs, layout, part_count, transfer
 from .threads import kernel, share
 from .tiles import NINE, TWO, add_picked, load_narrow, look_up, read, spaced, write

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from tinylip_kernels import Array
+from tinylip_kernels.buffers import empty
 from tinylip_kernels.geometry import DEAD, Window, pool_counts
 
 from .gemm import Matrix
 from .jit import inline
-from .memory import empty, flat, float_type, lane_count
+from .memory import flat, float_type, lane_count
 from .threads import kernel, share, task_count
 from .tiles import FOUR, TWO, read
 from .vectors import (

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from tinylip_kernels import Array
+from tinylip_kernels.buffers import empty
 from tinylip_kernels.geometry import Window
 
 from .jit import inline
-from .memory import ceil_div, empty, flat, float_type
+from .memory import ceil_div, flat, float_type
 from .pool import COST, POSITION, shares, span
 from .slabs import add_run
 from .threads import kernel, share, task_count

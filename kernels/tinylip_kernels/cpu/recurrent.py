@@ -11,21 +11,13 @@ import numpy as np
 
 from tinylip_kernels import Array
 from tinylip_kernels.backends import get_num_threads
+from tinylip_kernels.buffers import CACHE_LINE, empty
 from tinylip_kernels.geometry import GATES, STATES, Shape, recurrent_weights
 
 from .atomics import package
 from .dense import SCRATCH, product, spare_size
 from .gemm import Strided, pack_shared, transposed
-from .memory import (
-    CACHE_LINE,
-    NOTHING,
-    ceil_div,
-    flat,
-    float_type,
-    lane_count,
-    line_start,
-    round_up,
-)
+from .memory import NOTHING, ceil_div, flat, float_type, lane_count, line_start, round_up
 from .threads import WORTH_SHARING, driver, spread
 from .time_loop import GROUP, GRU, NOTES, Sizes, scratch_size, steps_backward, steps_forward
 from .vectors import WIDE, clear, lanes, put
@@ -68,8 +60,8 @@ def recurrent_forward(
     if initial is not None:
         start = flat("the initial state", initial, (batch, STATES[cell], hidden), dtype)
     ends = plan.lengths if lengths is None else flat("lengths", lengths, (batch,), np.int64)
-    history, memory = np.empty((batch, len(rows), hidden), dtype), np.empty(plan.tape_size, dtype)
-    kept, spare = (inputs, w_ih, w_hh, ends, memory), np.empty(plan.forward_size, dtype)
+    history, memory = empty((batch, len(rows), hidden), dtype), empty((plan.tape_size,), dtype)
+    kept, spare = (inputs, w_ih, w_hh, ends, memory), empty((plan.forward_size,), dtype)
     arrays = history.ravel(), *kept, b, b_hn[0] if b_hn else nothing, start, spare
     _forward(plan.work, plan.sizes, *arrays, scratch=plan.scratch)
     return history, (x, weights, (plan, kept, history.shape, initial))
@@ -81,12 +73,12 @@ def recurrent_backward(
     x, _, (plan, kept, history_shape, initial) = tape
     dtype = x.dtype
     upstream = flat("d_history", d_history, history_shape, dtype)
-    dx = np.empty(x.shape, dtype) if of_x else None
-    d_initial = None if initial is None else np.empty(initial.shape, dtype)
-    d_weights = [np.empty(shape, dtype) if of_weights else None for shape in plan.shapes]
+    dx = empty(x.shape, dtype) if of_x else None
+    d_initial = None if initial is None else empty(initial.shape, dtype)
+    d_weights = [empty(shape, dtype) if of_weights else None for shape in plan.shapes]
     wanted = dx, d_initial, *d_weights, None  # the last stands for b_hn, where there is none
     results = [NOTHING[dtype] if d is None else d.ravel() for d in wanted[:6]]
-    spare = np.empty(plan.backward_size, dtype)
+    spare = empty((plan.backward_size,), dtype)
     _backward(plan.work, plan.sizes, upstream, *kept, tuple(results), spare, scratch=plan.scratch)
     return [dx, *d_weights, d_initial]
 

@@ -16,12 +16,13 @@ from typing import Any
 import numpy as np
 
 from tinylip_kernels import Array
+from tinylip_kernels.buffers import empty
 from tinylip_kernels.geometry import Window
 
 from .dense import summed
 from .gemm import MANY_REGISTERS
 from .jit import inline
-from .memory import aligned, empty, lane_count, round_up
+from .memory import lane_count, on_line, round_up
 from .slabs import Layout, Slabs, layout, open_samples, part_count, sample_groups, transfer
 from .threads import kernel, share
 from .tiles import NINE, add_each, add_outer, load_narrow, look_up, spaced, store_each
@@ -63,7 +64,7 @@ def weight_grad(
     held = len(GROUP) * width
     # So many windows at a time that the pixels which one group reads stay in the cache.
     block = min(max(RESIDENT // (members * min(channels, held) * dtype.itemsize), 16), 120) | 1
-    dw = aligned((parts, len(chunks) // len(GROUP), filters, held), dtype)
+    dw = on_line((parts, len(chunks) // len(GROUP), filters, held), dtype)
     db = empty((parts, filters), dtype)
     slab_size = round_up(plan.size + width, 16)  # a run's last vector may reach past its end
     arrays = dw.ravel(), db.ravel(), x, dy, winners
@@ -153,7 +154,7 @@ def input_grad(
     padded = np.zeros((len(chunks) * width, filters), dtype)
     taps = padded[: prod(window.kernel) * pitch].reshape(-1, pitch, filters)
     taps[:, :channels] = w.reshape(-1, channels, filters)
-    weights = aligned((groups, filters, held), dtype)
+    weights = on_line((groups, filters, held), dtype)
     weights[...] = padded.reshape(groups, held, filters).transpose(0, 2, 1)
     block, slab_size = max(256 // members, 1), round_up(plan.size, 16)
     dx, tasks = empty((batch, *window.size, channels), dtype), sample_groups(plan.slabs)

@@ -13,7 +13,7 @@ from tinylip_kernels.geometry import Window
 
 from .gemm import PACK_COST, Panels, Strided, offsets, pack_rows
 from .jit import inline
-from .memory import aligned, flat, lane_count, round_up
+from .memory import flat, lane_count, on_line, round_up
 from .threads import kernel, share, task_count
 from .vectors import lanes
 
@@ -44,7 +44,7 @@ def backwards(taps: Taps, mirrored: bool) -> Taps:
 def packed(taps: Taps) -> Array:
     """All the matrices, one below the other, as panels."""
     dtype, count = taps.data.dtype, len(taps.starts)
-    out = aligned((count * taps.inputs * round_up(taps.outputs, lane_count(dtype)),), dtype)
+    out = on_line((count * taps.inputs * round_up(taps.outputs, lane_count(dtype)),), dtype)
     work = PACK_COST * len(out)
     tasks = task_count(count, work)
     _pack(work, tasks, tasks, out, tuple(taps))

@@ -21,16 +21,48 @@ import numpy as np
 from tinylip_kernels import Array
 from tinylip_kernels.backends import get_num_threads
 
-from .atomics import atomic_add, atomic_read, atomic_write, call_task, package, pause
-from .jit import cpu_features, either_side, entry_point, inline, routine
+from .atomics import (
+    acquire,
+    atomic_add,
+    atomic_read,
+    atomic_write,
+    call_task,
+    free_lock,
+    new_lock,
+    package,
+    pause,
+    release,
+    yield_core,
+)
+from .jit import either_side, entry_point, inline, routine
 from .memory import scratch_rows
 
 # The board's cells. A thread owns a task once it has lowered UNCLAIMED from above zero.
-UNCLAIMED, UNFINISHED, LAST, FUNCTION, ARGUMENTS, FAILURES, THREADS = range(7)
-ALONE = np.ones(7, np.int64)  # the board of a thread without helpers. Nothing is posted on it.
+# While helper k sleeps, cell ALARMS + k holds the lock on which it waits.
+UNCLAIMED, UNFINISHED, LAST, FUNCTION, ARGUMENTS, FAILURES, THREADS, ALARMS = range(8)
+ALONE = np.ones(ALARMS, np.int64)  # the board of a thread without helpers. Nothing is posted on it.
 
 WORTH_SHARING = 400_000  # multiply-adds, or some 10 µs: a smaller job is done sooner alone
-PATIENCE = 50_000 if "sse2" in cpu_features() else 2_000_000  # polls before sleep: about 1 ms
+SPINS = 256  # polls before a waiting thread offers its core to others: a few µs
+PATIENCE = 5_000  # polls before an idle helper sleeps: about 1 ms
+
+
+@inline
+def _wait(polls: int) -> None:
+    """One more poll. Mere spinning would take the core from another program that has work."""
+    if polls < SPINS:
+        pause()
+    else:
+        yield_core()
+
+
+@inline
+def _wake(board: Array) -> None:
+    for cell in range(ALARMS, len(board)):
+        alarm = atomic_read(board, cell)
+        if alarm != 0:
+            atomic_write(board, cell, 0)
+            release(alarm)
 
 
 @inline
@@ -56,67 +88,73 @@ def _lead(board: Array, tasks: int, function: int, arguments: int) -> Any:
     board[UNFINISHED], board[LAST], board[FAILURES] = tasks, tasks - 1, 0
     board[FUNCTION], board[ARGUMENTS] = function, arguments
     atomic_write(board, UNCLAIMED, tasks)
-    task = 0
+    _wake(board)
+    task = polls = 0
     while _claim(board):
         _perform(board, task, 0)
         task += 1
     while atomic_read(board, UNFINISHED):
-        pause()
+        _wait(polls)
+        polls += 1
     return atomic_read(board, FAILURES)
 
 
 @entry_point
-def _assist(board: Array, worker: int, patience: int) -> None:
-    """Take tasks from the back, until none has come for a while."""
-    idle = 0
-    while idle < patience:
+def _assist(board: Array, worker: int) -> None:
+    """A helper's whole life: take tasks from the back, and sleep when none has come for a while."""
+    alarm, polls = new_lock(), 0
+    acquire(alarm)  # so that the next acquire sleeps until `_wake` releases it
+    while worker < atomic_read(board, THREADS):
         if _claim(board):
             _perform(board, atomic_add(board, LAST, -1), worker)
-            idle = 0
+            polls = 0
+        elif polls < PATIENCE:
+            _wait(polls)
+            polls += 1
         else:
-            pause()
-            idle += 1
+            atomic_write(board, ALARMS + worker, alarm)
+            acquire(alarm)
+            polls = 0
+    release(alarm)
+    free_lock(alarm)
+
+
+@entry_point
+def _dismiss(board: Array) -> None:
+    atomic_write(board, THREADS, 1)
+    _wake(board)
 
 
 class Team:
     """The helper threads. They serve one job at a time, for whichever thread holds `busy`."""
 
     def __init__(self) -> None:
-        self.busy = threading.Lock()
-        self.board = np.zeros(7, np.int64)
+        self.busy = threading.RLock()
+        self.board, self.threads = ALONE, 1
         self.helpers: list[threading.Thread] = []
-        self.sleepers: list[threading.Semaphore] = []
 
-    def wake(self, helpers: int) -> None:
-        if helpers != len(self.helpers):
-            self.dismiss()
-            self.board[THREADS] = helpers + 1
-            _assist(self.board, 0, 0)  # compile here, not in each helper
-            for worker in range(1, helpers + 1):
-                thread = threading.Thread(target=self._serve, args=(worker,), daemon=True)
-                self.helpers.append(thread)
-                thread.start()
-        while self.sleepers:
-            self.sleepers.pop().release()
-
-    def dismiss(self) -> None:
-        leaving, self.helpers = self.helpers, []
-        for thread in leaving:
-            while thread.is_alive():
-                self.wake(0)
-                thread.join(0.001)
-
-    def _serve(self, worker: int) -> None:
-        alarm = threading.Semaphore(0)
-        while threading.current_thread() in self.helpers:
-            _assist(self.board, worker, PATIENCE)
-            if not self.busy.locked():
-                self.sleepers.append(alarm)
-                alarm.acquire()
+    def resize(self, threads: int) -> None:
+        """Replace the helpers. If Ctrl-C cuts this short, the next job starts it again."""
+        with self.busy:
+            self.threads = 0
+            for helper in self.helpers:
+                while helper.is_alive():  # it may have been just about to fall asleep
+                    _dismiss(self.board)
+                    helper.join(0.001)
+            self.helpers, self.board = [], np.zeros(ALARMS + threads, np.int64)
+            if threads > 1:  # compile both here, not in each helper or at exit
+                _assist(self.board, 1)
+                _dismiss(self.board)
+            self.board[THREADS] = threads
+            for worker in range(1, threads):
+                helper = threading.Thread(target=_assist, args=(self.board, worker), daemon=True)
+                self.helpers.append(helper)
+                helper.start()
+            self.threads = threads
 
 
 _team = Team()
-atexit.register(_team.dismiss)
+atexit.register(_team.resize, 1)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_team.__init__)  # type: ignore[misc]
 
@@ -141,14 +179,21 @@ def driver(function: Callable[..., Any]) -> Callable[..., Any]:
         threads = get_num_threads() if work >= WORTH_SHARING else 1
         if scratch is not None:
             arguments += (scratch_rows(threads, *scratch),)
-        if threads == 1 or not _team.busy.acquire(False):
+        if threads == 1:
             return start(ALONE, *arguments)
+        # Ctrl-C can strike just after any call. So the lock is taken inside the `try`, and no call
+        # comes before its release.
         try:
-            if _team.sleepers or len(_team.helpers) != threads - 1:
-                _team.wake(threads - 1)
+            if not _team.busy.acquire(False):
+                return start(ALONE, *arguments)
+            if _team.threads != threads:
+                _team.resize(threads)
             return start(_team.board, *arguments)
         finally:
-            _team.busy.release()
+            try:  # noqa: SIM105
+                _team.busy.release()
+            except RuntimeError:  # this thread never got it
+                pass
 
     return run
 

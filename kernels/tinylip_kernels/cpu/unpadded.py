@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from tinylip_kernels import Array
+from tinylip_kernels.buffers import empty
 from tinylip_kernels.geometry import Shape
 
 from .dense import summed
 from .gemm import PATCHES, SINGLE, Indirect, Matrix, Panels, multiply, multiply_runs, offsets
 from .groups import Groups, tabulate
 from .jit import inline
-from .memory import empty, lane_count, round_up
+from .memory import lane_count, round_up
 from .slabs import part_count
 from .taps import Taps, packed
 from .threads import kernel, task_count

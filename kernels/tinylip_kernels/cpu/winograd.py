@@ -8,7 +8,7 @@ from tinylip_kernels import Array
 
 from . import winograd_thin
 from .gemm import MANY_REGISTERS, Indirect, Matrix, Panels, Series, multiply, multiply_runs, offsets
-from .memory import aligned, ceil_div, lane_count, round_up
+from .memory import ceil_div, lane_count, on_line, round_up
 from .slabs import transfer
 from .taps import Taps, pack_taps
 from .threads import kernel, share, task_count
@@ -92,7 +92,7 @@ def _transformed(taps: Taps, tiling: Tiling) -> Array:
     points, ruled = tiling.planes * PLANE, 9 if tiling.planes == 1 else 27
     size = len(taps.starts) // ruled * taps.inputs * step  # of one point in one panel
     panels = ceil_div(taps.outputs, step)
-    weights, scratch = aligned((panels * points * size,), dtype), ((ruled + 1) * size, dtype)
+    weights, scratch = on_line((panels * points * size,), dtype), ((ruled + 1) * size, dtype)
     arguments = weights, weight_rule(ruled, dtype), tuple(taps), size
     _transform_panel(32 * len(weights), panels, *arguments, scratch=scratch)
     return weights

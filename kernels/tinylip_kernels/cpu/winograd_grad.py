@@ -9,11 +9,12 @@ and the saving is the same as in the forward pass.
 
 from tinylip_kernels import Array
 from tinylip_kernels.backends import get_num_threads
+from tinylip_kernels.buffers import empty
 
 from .dense import summed
 from .gemm import Indirect, Matrix, Panels, Series, multiply, multiply_series, offsets
 from .jit import inline
-from .memory import ceil_div, empty, lane_count, round_up
+from .memory import ceil_div, lane_count, round_up
 from .slabs import part_count, transfer
 from .threads import kernel, share
 from .tiles import FOUR, read, write
