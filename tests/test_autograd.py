@@ -1,5 +1,6 @@
 """The graph and the walk: accumulation, freeing, staleness, higher derivatives and custom ops."""
 
+import asyncio
 import gc
 import threading
 import tracemalloc
@@ -275,3 +276,84 @@ def test_a_refused_assignment_leaves_the_graph_usable():
         w.assign([1.0, 2.0, 3.0])
     loss.backward()
     assert w.grad.numpy().tolist() == [2, 4]
+
+
+@pytest.mark.parametrize("same_pass", [False, True])
+def test_a_freed_branch_does_not_block_a_gradient_that_avoids_it(same_pass):
+    a, b = leaf(2.0), leaf(3.0)
+    p = a * a * a
+    loss = p + b * b
+    (p + b * 7 if same_pass else p).backward()
+    assert tl.grad(loss, [b])[0].item() == 6
+
+
+@pytest.mark.parametrize("target", ["leaf", "intermediate"])
+def test_a_gradient_that_needs_a_freed_branch_is_not_given_in_part(target):
+    a, b = leaf(2.0), leaf(3.0)
+    hidden = b * 2
+    p = (a * hidden + 1) * a
+    loss = p + hidden * b
+    tl.grad(p, [a])
+    with pytest.raises(RuntimeError, match="freed"):
+        tl.grad(loss, [b if target == "leaf" else hidden])
+
+
+def test_a_changed_weight_does_not_block_a_gradient_that_avoids_it():
+    a, b = leaf(2.0), leaf(3.0)
+    loss = a * a + b * b
+    a.assign(0)
+    assert tl.grad(loss, [b])[0].item() == 6
+
+
+@pytest.mark.parametrize(
+    ("part", "is_view"),
+    [
+        (lambda w: w[[0]], False),
+        (lambda w: w[w > 1], False),
+        (lambda w: w[0, 0], False),
+        (lambda w: w.T.reshape(-1), False),
+        (lambda w: w[0], True),
+        (lambda w: w.T[None, ::-1][0], True),
+        (lambda w: w.reshape(-1)[1:], True),
+    ],
+)
+@pytest.mark.parametrize("size", [2, 200])  # the larger one lies in the pool of memory
+def test_only_writing_to_a_view_changes_a_graph(part, is_view, size):
+    w = leaf(np.full((size, size), 2.0))
+    loss = (w * w).sum()
+    part(w.detach()).assign(0.0)
+    assert (w.numpy() == 0).any() == is_view
+    if is_view:
+        with pytest.raises(RuntimeError, match="changed"):
+            loss.backward()
+    else:
+        loss.backward()
+        assert (w.grad.numpy() == 4).all()
+
+
+def test_no_grad_holds_while_a_generator_runs_and_not_while_it_is_paused():
+    x, seen = leaf(1.0), []
+
+    @tl.no_grad()
+    def scaled(factor):
+        try:
+            while factor:
+                factor = yield x * factor
+        finally:
+            seen.append((x * 2).requires_grad)
+
+    results = scaled(2)
+    assert not next(results).requires_grad and (x * 2).requires_grad
+    third = results.send(3)
+    assert third.item() == 3 and not third.requires_grad
+    results.close()
+    assert seen == [False] and len(list(scaled(1))) == 1
+
+
+def test_no_grad_holds_within_a_coroutine():
+    @tl.no_grad()
+    async def doubled(x):
+        await asyncio.sleep(0)
+        return x * 2
+
+    assert not asyncio.run(doubled(leaf(1.0))).requires_grad

@@ -173,10 +173,3 @@ def test_integers_survive_joining_and_serve_as_python_numbers():
 
 def test_without_a_float_tensor_a_float64_array_keeps_its_precision():
     assert ops.where([True], 0.0, np.ones(1)).dtype == (tl.Tensor([1]) * np.ones(1)).dtype == "f8"
-
-
-def test_a_tensor_stored_as_data_is_named():
-    w = leaf([1.0])
-    w.data = w.data - w
-    with pytest.raises(TypeError, match=r"not a Tensor.*assign"):
-        ops.relu(w)

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 from tinylip_kernels import Array
 from tinylip_kernels.backends import is_readable, to_device
+from tinylip_kernels.buffers import copied
 
 Axes: TypeAlias = int | Sequence[int] | None
 
@@ -19,9 +20,9 @@ PLAIN_INDEX = (int, slice, type(None), type(...), np.integer)
 
 def copy_in(data: Any, dtype: DTypeLike | None) -> Array:
     """A contiguous copy of `data`, on the device where it is."""
-    array = data.data if _is_tensor(data) else data
+    array = data.data if is_tensor(data) else data
     if not hasattr(array, "__cuda_array_interface__"):
-        if isinstance(data, list | tuple) and any(map(_is_tensor, data)):
+        if isinstance(data, list | tuple) and any(map(is_tensor, data)):
             raise TypeError("join tensors with ops.stack, which keeps them in the graph")
         array = np.asarray(array)
     if array.dtype.kind not in "fiub":
@@ -33,8 +34,30 @@ def copy_in(data: Any, dtype: DTypeLike | None) -> Array:
         dtype = np.float32 if from_python else array.dtype.newbyteorder("=")
     if np.dtype(dtype) not in FLOATS and np.dtype(dtype).kind not in "iub":
         raise TypeError(f"floats must be float32 or float64, not {np.dtype(dtype)}")
-    copy: Array = array.astype(dtype, order="C")
-    return copy
+    return copied(array, dtype)
+
+
+def whole_numbers(values: Any, dtype: np.dtype[Any]) -> Array:
+    """`values` as integers or booleans of `dtype`, which must hold them exactly."""
+    given = copy_in(values, np.float64 if isinstance(values, float) else None)
+    with np.errstate(invalid="ignore"):
+        converted = given.astype(dtype)
+    if given.dtype != dtype and is_readable(given):
+        exact = converted == given
+        if given.dtype in FLOATS:  # from here on, a float may be an integer that was rounded
+            exact &= np.abs(given) < 2 ** (np.finfo(given.dtype).nmant + 1)
+        if not exact.all():
+            raise ValueError(
+                f"a tensor of {dtype} cannot take these {given.dtype} values exactly: give it "
+                "integers in its range, or make it a float tensor"
+            )
+    return converted
+
+
+def is_view(value: Any, array: Array) -> bool:
+    """Whether indexing or reshaping `array` gave a `value` that shares its memory."""
+    base = value.base
+    return value is array or (base is not None and (base is array or base is array.base))
 
 
 def index_part(part: Any, device: str) -> Any:
@@ -75,5 +98,13 @@ def accurate_sum(array: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
     return total
 
 
-def _is_tensor(value: Any) -> bool:
+def is_tensor(value: Any) -> bool:
     return hasattr(value, "last_write")
+
+
+def tensors_in(value: Any) -> list[Any]:
+    """The tensors in nested lists, tuples and dicts."""
+    if isinstance(value, list | tuple | dict):
+        members = value.values() if isinstance(value, dict) else value
+        return [x for member in members for x in tensors_in(member)]
+    return [value] if is_tensor(value) else []

@@ -7,16 +7,19 @@ each ∂L/∂xᵢ: one step of the chain rule. `backpropagate` takes those steps
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+import weakref
+from collections.abc import Callable, Collection, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from tinylip_kernels.scopes import Scope
 
 if TYPE_CHECKING:
     from tinylip.tensor import Tensor
 
 Needs: TypeAlias = Sequence[bool]  # for each input, whether anyone wants its gradient
 Grads: TypeAlias = "Sequence[Tensor | None]"  # for each input, its gradient or None
+Steps: TypeAlias = "list[tuple[Tensor, Node]]"  # results with their nodes, oldest first
 
 # backward(∂L/∂y, y, needs). It is handed y because a closure that held its own output would form
 # a reference cycle, and the graph's memory would wait for the garbage collector.
@@ -29,7 +32,7 @@ recording = ContextVar("recording", default=True)  # each thread has its own
 class Node:
     """How a tensor was computed: by which op, from what, and when."""
 
-    __slots__ = ("backward", "inputs", "name", "time")
+    __slots__ = ("backward", "former_sources", "inputs", "name", "time")
 
     def __init__(self, name: str, inputs: tuple[Tensor, ...], backward: Backward) -> None:
         self.name = name
@@ -37,9 +40,22 @@ class Node:
         self.backward: Backward | None = backward  # None once a backward pass has freed it
         self.time = next(clock)
 
+    def sources(self) -> list[Node | weakref.ref[Tensor]]:
+        """Where the inputs' gradients go next: to the nodes that made them, or to leaves."""
+        if self.backward is None:
+            return self.former_sources
+        return [x.node or weakref.ref(x) for x in self.inputs if x.requires_grad]
+
+    def free(self) -> None:
+        """Let go of every value, but remember the shape of the graph."""
+        self.former_sources: list[Node | weakref.ref[Tensor]] = self.sources()
+        self.inputs, self.backward = (), None
+
 
 class Observer:
     """Sees every op while it is in `observers`. The study tools are built on this one hook."""
+
+    rules_running = 0  # above 0, the ops that come to `forward` are part of a backward rule
 
     def forward(self, name: str, inputs: tuple[Tensor, ...], output: Tensor) -> None:
         """An op has computed `output`."""
@@ -60,18 +76,20 @@ class Observer:
 observers: ContextVar[tuple[Observer, ...]] = ContextVar("observers", default=())
 
 
-@contextmanager
-def set_recording(enabled: bool) -> Iterator[None]:
-    token = recording.set(enabled)
-    try:
-        yield
-    finally:
-        recording.reset(token)
+def set_recording(enabled: bool) -> Scope:
+    return Scope(recording, enabled)
 
 
-def no_grad() -> AbstractContextManager[None]:
-    """Build no graph within the block, or within the function that this decorates."""
+def no_grad() -> Scope:
+    """Build no graph within the block, or within the function or generator that this decorates."""
     return set_recording(False)
+
+
+def needs_gradient(x: Any) -> bool:
+    """Whether x is a tensor that a backward pass could still reach from an op that runs now."""
+    if not (getattr(x, "requires_grad", False) and recording.get()):
+        return False
+    return x.node is None or x.node.backward is not None
 
 
 def backpropagate(
@@ -100,13 +118,11 @@ def backpropagate(
                     if share is not None:  # a tensor that is used twice gets both shares
                         grads[x] = grads[x] + share if x in grads else share
             if not (create_graph or retain_graph):
-                node.inputs, node.backward = (), None
+                node.free()
     return grads
 
 
-def _plan(
-    root: Tensor, targets: Collection[Tensor] | None
-) -> tuple[list[tuple[Tensor, Node]], set[Tensor]]:
+def _plan(root: Tensor, targets: Collection[Tensor] | None) -> tuple[Steps, set[Tensor]]:
     """The steps between the targets and `root`, oldest first, and the tensors on those paths."""
     # No op that is older than all the targets can depend on one.
     horizon = min([x.node.time if x.node else 0 for x in targets]) if targets else 0
@@ -114,21 +130,42 @@ def _plan(
     while stack:  # a loop, because recursion would overflow on a long chain
         output = stack.pop()
         if output.node is not None and output.node.time > horizon:
-            _check_intact(output, output.node)
             steps.append((output, output.node))
             for x in output.node.inputs:
                 if x.requires_grad and x not in seen:
                     seen.add(x)
                     stack.append(x)
     steps.sort(key=lambda step: step[1].time)
-    if targets is None:
-        return steps, seen
-    wanted, useful = set(targets), []
+    if targets is not None:
+        steps, seen = _leading_to(targets, steps)
+    for output, node in reversed(steps):
+        _check_intact(output, node)
+    return steps, seen
+
+
+def _leading_to(targets: Collection[Tensor], steps: Steps) -> tuple[Steps, set[Tensor]]:
+    """Only the steps whose results depend on a target, and the tensors on those paths."""
+    wanted, useful, searched = set(targets), [], set[Node]()
     for output, node in steps:
-        if not wanted.isdisjoint(node.inputs):
+        freed = node.backward is None
+        if not wanted.isdisjoint(node.inputs) or (freed and _reached(node, targets, searched)):
             wanted.add(output)
             useful.append((output, node))
     return useful, wanted
+
+
+def _reached(freed: Node, targets: Collection[Tensor], searched: set[Node]) -> bool:
+    """Whether a gradient would have gone from a freed node to a target, through nodes that have
+    not been `searched` yet."""
+    stack, goals = [freed], {x.node for x in targets}
+    while stack:
+        for source in stack.pop().sources():
+            if source in goals if isinstance(source, Node) else source() in targets:
+                return True
+            if isinstance(source, Node) and source not in searched:
+                searched.add(source)
+                stack.append(source)
+    return False
 
 
 def _step(output: Tensor, node: Node, grad: Tensor, needs: Needs) -> Grads:
@@ -137,12 +174,17 @@ def _step(output: Tensor, node: Node, grad: Tensor, needs: Needs) -> Grads:
     watching = observers.get()
     for observer in watching:
         observer.before_backward(output)
-    # Not strict: a rule may end with the gradient of an optional input that was left out.
-    shares = zip(node.inputs, needs, node.backward(grad, output, needs), strict=False)
-    input_grads = [
-        _unbroadcast(share, x.data.shape) if need and share is not None else None
-        for x, need, share in shares
-    ]
+        observer.rules_running += 1
+    try:
+        input_grads: list[Tensor | None] = []
+        # Not strict: a rule may end with the gradient of an optional input that was left out.
+        for x, need, share in zip(node.inputs, needs, node.backward(grad, output, needs)):  # noqa: B905
+            input_grads.append(
+                _unbroadcast(share, x.data.shape) if need and share is not None else None
+            )
+    finally:  # a rule's error may be caught, and the observers go on watching
+        for observer in watching:
+            observer.rules_running -= 1
     for observer in watching:
         observer.backward(output, grad, input_grads)
     return input_grads
@@ -166,5 +208,6 @@ def _check_intact(output: Tensor, node: Node) -> None:
         if x.last_write[0] > node.time:
             raise RuntimeError(
                 f"a tensor of '{node.name}' with shape {x.shape} was changed after the forward "
-                "pass, so its gradient would be wrong. Call backward() before step()"
+                "pass, so its gradient would be wrong. Call backward() before step(), or compute "
+                "with a copy() of that tensor"
             )

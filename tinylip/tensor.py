@@ -4,19 +4,23 @@ Every op has the same three parts: compute the value, define `backward` beside i
 both. `backward` is written in Tensor ops, so it can be differentiated in its turn.
 
 The `np` functions here also serve CUDA arrays, because NumPy hands those over to CuPy.
+`apply(np.add, a, b)` is `np.add(a, b)`, in memory that the next training step can use again.
 """
 
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from math import prod
 from typing import Any, TypeAlias, Union
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike, DTypeLike
 
+from tinylip import habits, interop
 from tinylip.arrays import (
     FLOATS,
     PLAIN_INDEX,
@@ -25,7 +29,9 @@ from tinylip.arrays import (
     check_bounds,
     copy_in,
     index_part,
+    is_view,
     reduced,
+    whole_numbers,
 )
 from tinylip.autograd import (
     Backward,
@@ -37,6 +43,7 @@ from tinylip.autograd import (
     observers,
     recording,
 )
+from tinylip.habits import Role
 from tinylip_kernels import Array
 from tinylip_kernels.backends import (
     add_at,
@@ -46,6 +53,7 @@ from tinylip_kernels.backends import (
     matmul_stacks,
     to_device,
 )
+from tinylip_kernels.buffers import apply, copied
 
 Operand: TypeAlias = Union["Tensor", ArrayLike]
 widening = ContextVar("widening", default=False)  # a gradient check lets float32 join float64
@@ -61,14 +69,15 @@ class Tensor:
 
     __slots__ = (
         "__weakref__",
-        "data",
-        "grad",
+        "_data",
+        "_grad",
         "last_write",
         "node",
         "requires_grad",
         "retains_grad",
+        "role",
     )
-    __array_ufunc__ = None  # makes `array * tensor` call Tensor.__rmul__
+    __array_priority__ = 1000  # makes `masked_array * tensor` call Tensor.__rmul__
 
     def __init__(self, data: Operand, requires_grad: bool = False, dtype: DTypeLike | None = None):
         array = copy_in(data, dtype)
@@ -79,15 +88,40 @@ class Tensor:
     def wrap(array: Array | np.generic) -> Tensor:
         """A constant around `array` itself, with no copy: nothing may change it afterwards."""
         tensor = object.__new__(Tensor)
-        tensor._hold(np.asarray(array) if isinstance(array, np.generic) else array)
+        is_scalar = type(array) is not np.ndarray and isinstance(array, np.generic)
+        tensor._hold(np.asarray(array) if is_scalar else array)  # type: ignore[arg-type]
         return tensor
 
     def _hold(self, array: Array) -> None:
-        self.data = array
-        self.grad: Tensor | None = None
+        self._data = array
+        self._grad: Tensor | None = None
         self.node: Node | None = None
+        self.role: Role | None = None
         self.requires_grad = self.retains_grad = False
         self.last_write = [0]  # when `data` last changed; in a list, so that views can share it
+
+    @property
+    def data(self) -> Array:
+        """The array itself."""
+        return self._data
+
+    @data.setter
+    def data(self, array: Array | np.generic) -> None:
+        array = np.asarray(array) if isinstance(array, np.generic) else array
+        device_of(array)  # which refuses anything but an array
+        self._data = array
+
+    @property
+    def grad(self) -> Tensor | None:
+        """What backward passes have added up for this tensor."""
+        return self._grad
+
+    @grad.setter
+    def grad(self, grad: Operand | None) -> None:
+        if grad is not None:
+            grad = grad if isinstance(grad, Tensor) else operands(self, grad)[1]
+            grad.role = grad.role or Role.GRADIENT
+        self._grad = grad
 
     # ---- Gradients
 
@@ -101,8 +135,10 @@ class Tensor:
         for x, share in gradients(self, upstream, None, create_graph, retain_graph).items():
             if x.grad is None:
                 x.grad = share
+            elif create_graph:
+                x.grad = x.grad + share
             else:
-                x.grad = x.grad + share if create_graph else Tensor.wrap(x.grad.data + share.data)
+                x.grad = Tensor.wrap(apply(np.add, x.grad.data, share.data))
 
     def retain_grad(self) -> Tensor:
         """Have `backward` fill in `.grad` here too, although this is no leaf."""
@@ -116,7 +152,10 @@ class Tensor:
     def assign(self, values: Operand) -> None:
         """Overwrite a leaf's values. Graphs that used the old ones refuse to run backward."""
         self._announce_write()
-        self.data[...] = operands(self, values)[1].data
+        if self.dtype in FLOATS:
+            self.data[...] = operands(self, values)[1].data
+        else:
+            self.data[...] = to_device(whole_numbers(values, self.dtype), self.device)
         self.last_write[0] = next(clock)
 
     def for_writing(self) -> Array:
@@ -135,7 +174,7 @@ class Tensor:
 
     def __add__(self, other: Operand) -> Tensor:
         a, b = operands(self, other)
-        return record("add", a.data + b.data, (a, b), lambda grad, *_: (grad, grad))
+        return record("add", apply(np.add, a.data, b.data), (a, b), lambda grad, *_: (grad, grad))
 
     def __sub__(self, other: Operand) -> Tensor:
         a, b = operands(self, other)
@@ -143,11 +182,11 @@ class Tensor:
         def backward(grad: Tensor, _: Tensor, needs: Needs) -> Grads:
             return grad, -grad if needs[1] else None
 
-        return record("subtract", a.data - b.data, (a, b), backward)
+        return record("subtract", apply(np.subtract, a.data, b.data), (a, b), backward)
 
     def __neg__(self) -> Tensor:
         (x,) = operands(self)
-        return record("negate", -x.data, (x,), lambda grad, *_: (-grad,))
+        return record("negate", apply(np.negative, x.data), (x,), lambda grad, *_: (-grad,))
 
     def __mul__(self, other: Operand) -> Tensor:
         """y = a·b, so ∂y/∂a = b and ∂y/∂b = a."""
@@ -156,7 +195,7 @@ class Tensor:
         def backward(grad: Tensor, _: Tensor, needs: Needs) -> Grads:
             return grad * b if needs[0] else None, grad * a if needs[1] else None
 
-        return record("multiply", a.data * b.data, (a, b), backward)
+        return record("multiply", apply(np.multiply, a.data, b.data), (a, b), backward)
 
     def __truediv__(self, other: Operand) -> Tensor:
         """y = a / b, so ∂y/∂a = 1 / b and ∂y/∂b = −y / b."""
@@ -166,12 +205,14 @@ class Tensor:
             share = grad / b
             return share, -share * y if needs[1] else None
 
-        return record("divide", a.data / b.data, (a, b), backward)
+        return record("divide", apply(np.divide, a.data, b.data), (a, b), backward)
 
     def __pow__(self, other: Operand) -> Tensor:
         """y = aᵇ, so ∂y/∂a = b·aᵇ⁻¹ and ∂y/∂b = y·log a."""
         a, b = operands(self, other)
-        n = float(other) if isinstance(other, int | float) else None  # NumPy is faster on a number
+        n = (
+            float(other) if isinstance(other, int | float) else None
+        )  # a constant has a simpler rule
 
         def backward(grad: Tensor, y: Tensor, needs: Needs) -> Grads:
             if n is not None:
@@ -180,17 +221,19 @@ class Tensor:
             d_a = grad * b * a ** (b - 1 + ((a.data == 0) & (b.data == 0))) if needs[0] else None
             return d_a, grad * y * (a + (a.data == 0)).log() if needs[1] else None
 
-        return record("power", a.data ** (b.data if n is None else n), (a, b), backward)
+        value = apply(np.sqrt, a.data) if n == 0.5 else apply(np.power, a.data, b.data)  # 4× faster
+        return record("power", value, (a, b), backward)
 
     def __abs__(self) -> Tensor:
         """y = |x|, so dy/dx = sign x, which is 0 at the kink."""
         (x,) = operands(self)
-        return record("abs", np.abs(x.data), (x,), lambda grad, *_: (grad * np.sign(x.data),))
+        value = apply(np.abs, x.data)
+        return record("abs", value, (x,), lambda grad, *_: (grad * apply(np.sign, x.data),))
 
     def log(self) -> Tensor:
         """y = log x, so dy/dx = 1 / x."""
         (x,) = operands(self)
-        return record("log", np.log(x.data), (x,), lambda grad, *_: (grad / x,))
+        return record("log", apply(np.log, x.data), (x,), lambda grad, *_: (grad / x,))
 
     def __matmul__(self, other: Operand) -> Tensor:
         """Y = A·B, so ∂L/∂A = G·Bᵀ and ∂L/∂B = Aᵀ·G."""
@@ -228,13 +271,14 @@ class Tensor:
     def __rmatmul__(self, other: Operand) -> Tensor:
         return Tensor.__matmul__(*operands(other, self))
 
-    def _refuse_update(self, _: Operand) -> Tensor:
-        """`x -= y` only rebinds the name x. As a weight update it would silently do nothing."""
-        if self.requires_grad and self.node is None:
-            raise RuntimeError("tensors have no in-place operators: use w.assign(w - lr * w.grad)")
-        return NotImplemented  # type: ignore[no-any-return]
-
-    __iadd__ = __isub__ = __imul__ = __itruediv__ = _refuse_update
+    __iadd__ = habits.augmented("+", operator.add)
+    __isub__ = habits.augmented("-", operator.sub)
+    __imul__ = habits.augmented("*", operator.mul)
+    __itruediv__ = habits.augmented("/", operator.truediv)
+    __ipow__ = habits.augmented("**", operator.pow)
+    __imatmul__ = habits.augmented("@", operator.matmul)
+    __iand__ = habits.augmented("&", operator.and_)
+    __ior__ = habits.augmented("|", operator.or_)
 
     # ---- Reductions
 
@@ -260,15 +304,23 @@ class Tensor:
             winners = ((x.data == y.data.reshape(kept)) | np.isnan(x.data)).astype(x.dtype)
             return (grad.reshape(kept) * (winners / winners.sum(axes, keepdims=True)),)
 
-        return record("max", x.data.max(axes, keepdims=keepdims), (x,), backward)
+        y = record("max", x.data.max(axes, keepdims=keepdims), (x,), backward)
+        y.role = Role.EXTREMUM
+        return y
 
     def min(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
-        if self.dtype not in FLOATS:
-            return Tensor.wrap(self.data.min(reduced(self.shape, axis)[0], keepdims=keepdims))
-        return -(-self).max(axis, keepdims)
+        if self.dtype in FLOATS:
+            y = -(-self).max(axis, keepdims)
+        else:
+            y = Tensor.wrap(self.data.min(reduced(self.shape, axis)[0], keepdims=keepdims))
+        y.role = Role.EXTREMUM
+        return y
 
     def argmax(self, axis: int | None = None, keepdims: bool = False) -> Tensor:
         return Tensor.wrap(self.data.argmax(axis, keepdims=keepdims))  # type: ignore[arg-type]
+
+    def argmin(self, axis: int | None = None, keepdims: bool = False) -> Tensor:
+        return Tensor.wrap(self.data.argmin(axis, keepdims=keepdims))  # type: ignore[arg-type]
 
     # ---- Rearranging. The gradient moves back to where each value came from.
 
@@ -276,19 +328,31 @@ class Tensor:
         def backward(grad: Tensor, *_: object) -> Grads:
             return (grad.reshape(self.shape),)
 
-        return self._viewed_by(record("reshape", self.data.reshape(*shape), (self,), backward))
+        array = self.data
+        y = record("reshape", array.reshape(*shape), (self,), backward)
+        return self._viewed_by(y) if is_view(y.data, array) else y
 
     def as_matrix(self) -> Tensor:
         """(..., C) as (rows, C)."""
         return self if self.ndim == 2 else self.reshape(prod(self.shape[:-1]), self.shape[-1])
 
     def transpose(self, *axes: Any) -> Tensor:
+        """The axes in a new order, as in NumPy. With no arguments, in reverse."""
+        habits.check_permutation(axes, self.ndim)
+
         def backward(grad: Tensor, *_: object) -> Grads:
             if not axes or axes[0] is None:
                 return (grad.transpose(),)
             return (grad.transpose(np.argsort(np.ravel(axes) % self.ndim).tolist()),)
 
         return self._viewed_by(record("transpose", self.data.transpose(*axes), (self,), backward))
+
+    def swapaxes(self, first: int, second: int) -> Tensor:
+        """Exchange two axes, as PyTorch's `transpose` does."""
+        order = list(range(self.ndim))
+        first, second = (normalize_axis_index(axis, self.ndim) for axis in (first, second))
+        order[first], order[second] = second, first
+        return self.transpose(order)
 
     @property
     def T(self) -> Tensor:
@@ -312,16 +376,19 @@ class Tensor:
         def backward(grad: Tensor, *_: object) -> Grads:
             return (scatter(grad, index, self.shape),)
 
-        return self._viewed_by(record("index", self.data[index], (self,), backward))
+        y = record("index", self.data[index], (self,), backward)
+        return self._viewed_by(y) if is_view(y.data, self.data) else y
 
     def _viewed_by(self, view: Tensor) -> Tensor:
         view.last_write = self.last_write
+        if self.role in habits.STATE:
+            view.role = Role.VIEW_OF_STATE
         return view
 
     # ---- Copies and conversions
 
     def copy(self) -> Tensor:
-        return record("copy", self.data.copy(), (self,), lambda grad, *_: (grad,))
+        return record("copy", copied(self.data), (self,), lambda grad, *_: (grad,))
 
     def astype(self, dtype: DTypeLike) -> Tensor:
         value = copy_in(self, dtype)
@@ -344,7 +411,15 @@ class Tensor:
         return self.data.item()
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        interop.check_conversion(self, sys._getframe(1))
         return np.asarray(self.data if copy is False else self.numpy(), dtype)
+
+    def __array_function__(self, function: Any, _: Any, arguments: Any, options: Any) -> Any:
+        return interop.call(function, arguments, options, sys._getframe(1))
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *arguments: Any, **options: Any) -> Any:
+        function = ufunc if method == "__call__" else getattr(ufunc, method)
+        return interop.call(function, arguments, options, sys._getframe(1))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle or a deep copy is a new leaf: graphs and clock times mean nothing elsewhere."""
@@ -406,11 +481,11 @@ class Tensor:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.data.shape
+        return self._data.shape
 
     @property
     def ndim(self) -> int:
-        return self.data.ndim
+        return self._data.ndim
 
     @property
     def size(self) -> int:
@@ -418,16 +493,17 @@ class Tensor:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self.data.dtype
+        return self._data.dtype
 
     @property
     def device(self) -> str:
-        return device_of(self.data)
+        return device_of(self._data)
 
     def __len__(self) -> int:
         return len(self.data)
 
     def __iter__(self) -> Iterator[Tensor]:
+        habits.check_unpacking(self, sys._getframe(1))
         return (self[row] for row in range(len(self)))
 
     def __repr__(self) -> str:
@@ -443,8 +519,11 @@ class Tensor:
 def record(name: str, value: Array, inputs: tuple[Tensor, ...], backward: Backward) -> Tensor:
     """Make an op's result, and put it in the graph if any input requires a gradient."""
     output = Tensor.wrap(value)
-    if recording.get() and any([x.requires_grad for x in inputs]):
-        output.node, output.requires_grad = Node(name, inputs, backward), True
+    if recording.get():
+        for x in inputs:
+            if x.requires_grad:
+                output.node, output.requires_grad = Node(name, inputs, backward), True
+                break
     for observer in observers.get():
         observer.forward(name, inputs, output)
     return output
@@ -477,6 +556,8 @@ def grad(
             raise RuntimeError(f"input {position} was not created with requires_grad=True")
     found = gradients(output, upstream, set(inputs), create_graph, retain_graph)
     results = [found[x] if x in found else Tensor.wrap(np.zeros_like(x.data)) for x in inputs]
+    for share in results:
+        share.role = Role.GRADIENT
     if create_graph:  # a gradient that is constant can still be differentiated: to zero
         results = [
             share
@@ -527,17 +608,18 @@ def operands(*values: Operand) -> tuple[Tensor, ...]:
     Numbers, arrays and integer Tensors follow the float Tensors. Those must already agree.
     """
     first: Any = values[0]
-    if isinstance(first, Tensor) and first.data.dtype.kind == "f":  # the usual case, made quick
-        kind, dtype, numbers = type(first.data), first.data.dtype, False
-        for x in values:
-            if not (isinstance(x, Tensor) and type(x.data) is kind and x.data.dtype == dtype):
-                numbers = type(x) in (int, float)
-                if not numbers:
-                    break
+    if isinstance(first, Tensor) and (array := first._data).dtype.kind == "f":
+        # The usual case, made quick: the rest are tensors like the first, or Python numbers.
+        kind, dtype, found = type(array), array.dtype, [first]
+        for x in values[1:]:
+            if isinstance(x, Tensor) and type(x._data) is kind and x._data.dtype == dtype:
+                found.append(x)
+            elif type(x) is float or type(x) is int:
+                found.append(Tensor.wrap(full((), x, dtype, like=array)))
+            else:
+                break
         else:
-            if numbers:
-                return tuple([_conformed(x, first, dtype) for x in values])
-            return values  # type: ignore[return-value]
+            return tuple(found)
     tensors = [x for x in values if isinstance(x, Tensor)] or [Tensor(first)]
     if len({x.device for x in tensors}) > 1:
         raise ValueError("one input is on 'cpu' and another on 'cuda': move one with .to(device)")
@@ -551,9 +633,9 @@ def operands(*values: Operand) -> tuple[Tensor, ...]:
 
 def _conformed(value: Operand, like: Tensor, dtype: np.dtype[Any]) -> Tensor:
     if isinstance(value, Tensor):
-        return value if value.data.dtype == dtype else value.astype(dtype)
+        return value if value._data.dtype == dtype else value.astype(dtype)
     if isinstance(value, int | float | np.floating | np.integer):
-        return Tensor.wrap(full((), value, dtype, like=like.data))
+        return Tensor.wrap(full((), value, dtype, like=like._data))
     return Tensor.wrap(to_device(copy_in(value, dtype), like.device))
 
 
@@ -563,4 +645,4 @@ def _compare(comparison: np.ufunc, a: Tensor, b: Any) -> Tensor:
     if a.dtype not in FLOATS:  # large integers would not survive float32
         a = a.astype(b.dtype if isinstance(b, Tensor) and b.dtype in FLOATS else np.float64)
     a, b = operands(a, b)
-    return Tensor.wrap(comparison(a.data, b.data))
+    return Tensor.wrap(comparison(a._data, b._data))

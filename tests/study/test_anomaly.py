@@ -64,3 +64,15 @@ def test_a_sound_step_is_unchanged_and_its_graph_is_freed():
         gc.collect()
         assert watch() is None
     assert x.grad.numpy().tolist() == [[2, 0]]
+
+
+@pytest.mark.parametrize("rule", [lambda g: 1 / 0, lambda g: (g * np.nan,)])
+def test_the_tools_keep_watching_after_an_error_in_a_backward_rule_is_caught(rule):
+    faulty, x = tl.custom_op(lambda x: (x, rule)), tl.Tensor([-1.0], requires_grad=True)
+    with tl.detect_anomaly(), tl.profile() as profile:
+        with pytest.raises(ArithmeticError):
+            faulty(x).backward()
+        tl.ops.tanh(x)
+        with pytest.raises(FloatingPointError, match="'log'"):
+            tl.ops.log(x)
+    assert "tanh" in [entry.op for entry in profile.entries]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from reprlib import recursive_repr
 from typing import Any, Self
@@ -9,10 +10,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tinylip.arrays import FLOATS, copy_in, whole_numbers
 from tinylip.autograd import clock, observers
+from tinylip.habits import Role
 from tinylip.tensor import Operand, Tensor
 from tinylip_kernels import Array
 from tinylip_kernels.backends import to_device
+
+_STATE_PATHS = "_state_paths"  # in a module: for each attribute, the paths of its state
 
 
 class Parameter(Tensor):
@@ -22,12 +27,17 @@ class Parameter(Tensor):
 
     def __init__(self, data: Operand, requires_grad: bool = True) -> None:
         super().__init__(data, requires_grad)
+        self.role = Role.PARAMETER
 
 
 class Buffer(Tensor):
     """A tensor that is saved and moved with a module, but has no gradient."""
 
     __slots__ = ()
+
+    def __init__(self, data: Operand, requires_grad: bool = False, dtype: DTypeLike | None = None):
+        super().__init__(data, requires_grad, dtype)
+        self.role = Role.BUFFER
 
 
 class Module:
@@ -43,6 +53,15 @@ class Module:
         for observer in observers.get():
             observer.before_call(self)
         return self.forward(*inputs, **options)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # What `forward` stores may be an input that requires a gradient, which is no parameter.
+        self._check_state(name, value, adopt=sys._getframe(1).f_code.co_name != "forward")
+        super().__setattr__(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__(name)
+        self._check_state(name, None)
 
     def named_parameters(self) -> dict[str, Tensor]:
         """Every parameter by its path, such as "layers.0.weight". A shared one appears once."""
@@ -69,8 +88,6 @@ class Module:
         for module in self.named_modules().values():
             module.frozen = frozen
         for x in self.parameters():
-            if type(x) is Tensor:
-                x.__class__ = Parameter  # or it would pass for a constant from now on
             x.requires_grad, x.grad = not frozen, None
         return self
 
@@ -96,21 +113,50 @@ class Module:
         return {name: Tensor(x) for name, x in self._tensors().items()}
 
     def load_state_dict(self, state: Mapping[str, Operand]) -> None:
-        """Take the values in `state`. Nothing changes unless all the names and shapes match."""
-        own, given = self._tensors(), {name: Tensor(x) for name, x in state.items()}
-        faults = [f"'{name}' is missing" for name in own if name not in given]
-        for name, x in given.items():
+        """Take the values in `state`. Nothing changes unless all of it fits."""
+        own, given = self._tensors(), {}
+        faults = [f"'{name}' is missing" for name in own if name not in state]
+        for name, values in state.items():
             if name not in own:
                 faults.append(f"'{name}' is not in the model")
-            elif x.shape != own[name].shape:
-                faults.append(f"'{name}' has shape {x.shape}, not {own[name].shape}")
+                continue
+            shape, dtype = own[name].shape, own[name].dtype
+            try:
+                given[name] = (copy_in if dtype in FLOATS else whole_numbers)(values, dtype)
+                if given[name].shape != shape:
+                    faults.append(f"'{name}' has shape {given[name].shape}, not {shape}")
+            except ValueError as error:
+                faults.append(f"at '{name}', {error}")
         if faults:
             raise ValueError(f"the state does not fit this model: {'; '.join(faults)}")
         for name, x in own.items():
-            x.assign(given[name].data)
+            x.assign(given[name])
 
     def _tensors(self) -> dict[str, Tensor]:
         return {name: x for name, x in _members("", self, set()) if isinstance(x, Tensor)}
+
+    def _check_state(self, name: str, value: Any, adopt: bool = True) -> None:
+        """Note where an attribute holds parameters and buffers. Refuse anything else but None in
+        such a place, since it would silently be neither trained nor saved.
+
+        With `adopt`, a leaf that requires a gradient becomes a Parameter, and so stays one even
+        when it is frozen.
+        """
+        known, paths = vars(self).get(_STATE_PATHS, {}).get(name, ()), set()
+        for path, x in _contents(name, value):
+            if adopt and type(x) is Tensor and _is_state(x):
+                x.__class__, x.role = Parameter, Role.PARAMETER
+            if isinstance(x, Parameter | Buffer):
+                paths.add(path)
+            elif path in known and not isinstance(x, Module | None) and not _is_state(x):
+                raise TypeError(
+                    f"{type(self).__name__}.{path} is a parameter or buffer, and a plain "
+                    f"{type(x).__name__} in its place would be neither trained nor saved. Change "
+                    "its values with .assign(values), or wrap the new one in nn.Parameter or "
+                    f"nn.Buffer. To give it up, `del` the attribute '{name}' first"
+                )
+        if paths or known:  # a new dict, because a shallow copy of the module shares the old one
+            vars(self)[_STATE_PATHS] = vars(self).get(_STATE_PATHS, {}) | {name: paths}
 
     def _convert(self, convert: Callable[[Array], Array]) -> Self:
         for x in self._tensors().values():
@@ -136,19 +182,30 @@ class Module:
         return f"{type(self).__name__}({body}\n)"
 
 
-def _members(path: str, value: Any, seen: set[int]) -> Iterator[tuple[str, Module | Tensor]]:
-    """The modules, parameters and buffers within `value`, each once, in the order of creation."""
-    if id(value) in seen:
-        return
-    if isinstance(value, Tensor):
-        if isinstance(value, Parameter | Buffer) or (value.requires_grad and value.node is None):
-            seen.add(id(value))
-            yield path, value
-        return
-    if isinstance(value, Module):
-        seen.add(id(value))
-        yield path, value
-        value = vars(value)
+def _is_state(x: Any) -> bool:
+    if isinstance(x, Parameter | Buffer):
+        return True
+    return isinstance(x, Tensor) and x.requires_grad and x.node is None
+
+
+def _members(path: str, module: Module, seen: set[int]) -> Iterator[tuple[str, Module | Tensor]]:
+    """The modules, parameters and buffers within `module`, each once, in the order of creation."""
+    seen.add(id(module))
+    yield path, module
+    for name, value in list(vars(module).items()):
+        module._check_state(name, value)  # an item of a list is replaced with no __setattr__
+        for inner, x in _contents(f"{path}.{name}" if path else name, value):
+            if isinstance(x, Module) and id(x) not in seen:
+                yield from _members(inner, x, seen)
+            elif _is_state(x) and id(x) not in seen:
+                seen.add(id(x))
+                yield inner, x
+
+
+def _contents(path: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """The items of nested lists, tuples and dicts, with their paths."""
     if isinstance(value, dict | list | tuple):
         for key, member in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _members(f"{path}.{key}" if path else str(key), member, seen)
+            yield from _contents(f"{path}.{key}", member)
+    else:
+        yield path, value

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tinylip import ops
+from tinylip.habits import Role
 from tinylip.nn.init import Initialiser, check_sizes, initial, orthogonal, xavier, zeros
 from tinylip.nn.module import Module, Parameter
 from tinylip.ops.recurrent import Part, recur
@@ -66,7 +67,9 @@ class Recurrent(Module):
             vectors = start if start is None or self.cell == "lstm" else [start]
             arguments = x, weights.w_ih, weights.w_hh, weights.bias, vectors, lengths
             results.append(recur(self.cell, *arguments, bool(reverse), weights.b_hn, part))
-        return results[0] if count == 1 else ops.concatenate(results, axis=-1)
+        y = results[0] if count == 1 else ops.concatenate(results, axis=-1)
+        y.role = Role.RECURRENT_OUTPUT
+        return y
 
 
 class RNN(Recurrent):

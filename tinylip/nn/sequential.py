@@ -17,6 +17,10 @@ from tinylip.tensor import Operand, Tensor
 
 Layer = Callable[..., Any]
 
+# The methods as they are defined, so that one that is overridden or patched later does not match.
+_PLAIN_CALL = Module.__call__
+_FUSIBLE: dict[Any, type] = {Conv.forward: Conv, ReLU.forward: ReLU, MaxPool.forward: MaxPool}
+
 
 class Sequential(Module):
     """Apply modules, or plain functions, one after another.
@@ -76,14 +80,21 @@ def _names_lengths(forward: Layer) -> bool:
     return "lengths" in signature(forward).parameters
 
 
+def _plain_kind(layer: Any) -> type | None:
+    """Conv, ReLU or MaxPool, if calling this layer runs that class's own code and nothing else."""
+    forward = getattr(layer, "forward", None)
+    if type(layer).__call__ is not _PLAIN_CALL or getattr(forward, "__self__", None) is not layer:
+        return None
+    return _FUSIBLE.get(getattr(forward, "__func__", None))
+
+
 def _conv_pool(x: Operand, layers: Sequence[Any]) -> tuple[Tensor, int] | None:
     """If `layers` opens with a block that can be fused: its result, and how many layers it took."""
-    # Matching on the method leaves out any subclass that computes something else.
-    steps = [getattr(getattr(layer, "forward", None), "__func__", None) for layer in layers]
-    if steps == [Conv.forward, ReLU.forward, MaxPool.forward]:
+    steps = list(map(_plain_kind, layers))
+    if steps == [Conv, ReLU, MaxPool]:
         pool, relu = layers[2], True
-    elif steps[:2] == [Conv.forward, MaxPool.forward]:
-        pool, relu = layers[1], steps[2:] == [ReLU.forward]
+    elif steps[:2] == [Conv, MaxPool]:
+        pool, relu = layers[1], steps[2:] == [ReLU]
     else:
         return None
     conv = layers[0]

@@ -1,5 +1,6 @@
 """Differentiable functions of Tensors. Each has its derivative beside it."""
 
+from tinylip.ops import numpy_functions  # noqa: F401  (it registers our ops with NumPy's dispatch)
 from tinylip.ops.conv import (
     conv1d,
     conv2d,

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tinylip.autograd import Grads, Needs
+from tinylip.arrays import tensors_in
+from tinylip.autograd import Grads, Needs, needs_gradient
 from tinylip.ops._support import final_gradient
 from tinylip.tensor import Tensor, operands, record
 from tinylip_kernels import Array
@@ -29,8 +30,9 @@ def custom_op(function: Callable[..., tuple[Array, ArrayRule]]) -> Callable[...,
 
     @wraps(function)
     def op(*arguments: Any, **settings: Any) -> Tensor:
-        if any(isinstance(x, Tensor) and x.requires_grad for x in settings.values()):
-            raise TypeError(f"'{name}': pass tensors that need a gradient by position")
+        others = [x for x in arguments if not isinstance(x, Tensor)], settings
+        if any(x.requires_grad for x in tensors_in(others)):
+            raise TypeError(f"'{name}': pass tensors that need a gradient by position, one by one")
         inputs = _inputs(arguments)
         arrays = [_private(x) for x in inputs]
         plain = {key: _private(x) for key, x in settings.items()}
@@ -38,6 +40,11 @@ def custom_op(function: Callable[..., tuple[Array, ArrayRule]]) -> Callable[...,
         if not (isinstance(result, tuple) and len(result) == 2 and callable(result[1])):
             raise TypeError(f"'{name}' must return a pair: its value and its backward function")
         value, rule = result
+        if needs_gradient(value):
+            raise TypeError(
+                f"'{name}' used a tensor that requires a gradient but is not one of its arguments, "
+                "and so would get none. Pass it by position"
+            )
         places = [place for place, x in enumerate(inputs) if isinstance(x, Tensor)]
         tensors = tuple(inputs[place] for place in places)
 

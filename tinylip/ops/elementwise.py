@@ -7,12 +7,13 @@ from tinylip.autograd import Grads, Needs
 from tinylip.tensor import Operand, Tensor, operands, record
 from tinylip_kernels import Array
 from tinylip_kernels.backends import kernels_for, to_device
+from tinylip_kernels.buffers import apply
 
 
 def exp(x: Operand) -> Tensor:
     """y = eˣ, so dy/dx = y."""
     (x,) = operands(x)
-    return record("exp", np.exp(x.data), (x,), lambda grad, y, _: (grad * y,))
+    return record("exp", apply(np.exp, x.data), (x,), lambda grad, y, _: (grad * y,))
 
 
 def log(x: Operand) -> Tensor:
@@ -23,7 +24,7 @@ def log(x: Operand) -> Tensor:
 def sqrt(x: Operand) -> Tensor:
     """y = √x, so dy/dx = 1 / 2y."""
     (x,) = operands(x)
-    return record("sqrt", np.sqrt(x.data), (x,), lambda grad, y, _: (grad / (2 * y),))
+    return record("sqrt", apply(np.sqrt, x.data), (x,), lambda grad, y, _: (grad / (2 * y),))
 
 
 def abs(x: Operand) -> Tensor:
@@ -34,7 +35,7 @@ def abs(x: Operand) -> Tensor:
 def tanh(x: Operand) -> Tensor:
     """y = tanh x, so dy/dx = 1 − y²."""
     (x,) = operands(x)
-    return record("tanh", np.tanh(x.data), (x,), lambda grad, y, _: (grad * (1 - y * y),))
+    return record("tanh", apply(np.tanh, x.data), (x,), lambda grad, y, _: (grad * (1 - y * y),))
 
 
 def sigmoid(x: Operand) -> Tensor:

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import ArrayLike
 
-from tinylip.autograd import Grads
+from tinylip.autograd import Grads, needs_gradient
 from tinylip.tensor import Operand, Tensor, operands, record
-from tinylip_kernels.backends import join
+from tinylip_kernels.backends import full, join
 
 
 def concatenate(tensors: Iterable[Operand], axis: int = 0) -> Tensor:
@@ -58,7 +58,9 @@ def pad(x: Operand, widths: ArrayLike, value: float = 0) -> Tensor:
         raise ValueError(f"padding widths must be integers, and not negative: {widths!r}")
     axes = list(zip(np.broadcast_to(pairs, (x.ndim, 2)).tolist(), x.shape, strict=True))
     inside = tuple(slice(before, before + size) for (before, _), size in axes)
-    padded = np.full_like(x.data, value, shape=[sum(pair) + size for pair, size in axes], order="C")
+    if needs_gradient(value):
+        raise TypeError("the padding value gets no gradient: join it on with ops.concatenate")
+    padded = full([sum(pair) + size for pair, size in axes], value, x.dtype, like=x.data)
     padded[inside] = x.data
     return record("pad", padded, (x,), lambda grad, *_: (grad[inside],))
 

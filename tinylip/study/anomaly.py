@@ -33,7 +33,6 @@ class _Detector(Observer):
         self.infinity = infinity
         # A rule lives exactly as long as its node is needed, and so does its entry here.
         self.lines: WeakKeyDictionary[Backward, Source | None] = WeakKeyDictionary()
-        self.rules_running = 0
         self.infinite_from = ""  # the rule that last turned a finite gradient into an infinite one
 
     def bad(self, x: Tensor) -> bool:
@@ -52,11 +51,7 @@ class _Detector(Observer):
             what = f"the forward pass of '{name}' made {_count(output)}"
         raise AnomalyError(self.message(what, users_line(), inputs))
 
-    def before_backward(self, output: Tensor) -> None:
-        self.rules_running += 1
-
     def backward(self, output: Tensor, grad: Tensor, input_grads: Grads) -> None:
-        self.rules_running -= 1
         node = output.node
         assert node is not None and node.backward is not None
         line = self.lines.get(node.backward)

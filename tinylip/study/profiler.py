@@ -97,7 +97,7 @@ def profile() -> Iterator[Profile]:
 class _Timer(Observer):
     def __init__(self, profile: Profile) -> None:
         self.profile, self.may_hook = profile, False
-        self.start, self.rules_running = perf_counter(), 0
+        self.start = perf_counter()
         self.kernels: list[tuple[str, int]] = []  # those that the running op has called
 
     def await_op(self) -> None:
@@ -119,12 +119,10 @@ class _Timer(Observer):
             self.finish(name, "forward", shape_text(output))
 
     def before_backward(self, output: Tensor) -> None:
-        self.rules_running += 1
-        if self.rules_running == 1:
+        if not self.rules_running:
             self.begin()
 
     def backward(self, output: Tensor, grad: Tensor, input_grads: Grads) -> None:
-        self.rules_running -= 1
         if not self.rules_running and output.node is not None:
             _wait_for(grad.data)
             self.finish(output.node.name, "backward", shape_text(output))

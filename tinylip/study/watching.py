@@ -4,8 +4,7 @@ import ast
 import inspect
 import linecache
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
 from textwrap import dedent
@@ -13,19 +12,16 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from tinylip.autograd import Observer, observers
+from tinylip_kernels.scopes import Scope
 
 PACKAGE = Path(__file__).parents[1]
-_ENGINE = tuple(str(PACKAGE / part) for part in ("autograd", "tensor", "ops", "nn", "study"))
+_PARTS = "autograd", "tensor", "habits", "interop", "ops", "nn", "study"
+_ENGINE = tuple(str(PACKAGE / part) for part in _PARTS)
 
 
-@contextmanager
-def watching(observer: Observer) -> Iterator[None]:
+def watching(observer: Observer) -> Scope:
     """Show every op within the block to `observer`."""
-    token = observers.set((*observers.get(), observer))
-    try:
-        yield
-    finally:
-        observers.reset(token)
+    return Scope(observers, (*observers.get(), observer))
 
 
 class Source(NamedTuple):
