@@ -1,5 +1,7 @@
 """The engine's random state: a generator for initial weights, and a key for dropout."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,19 @@ def manual_seed(seed: int) -> None:
     seeded = np.random.default_rng(seed)
     key = seeded.integers(2**32, size=2).tolist()
     set_state({"generator": seeded.bit_generator.state, "keys": {"cpu": key}})
+
+
+@contextmanager
+def preserved() -> Iterator[None]:
+    """Undo all seeding and drawing when the block, or the decorated function, ends or raises.
+
+    Whatever seeds for its own purposes runs in this, so the caller's numbers stay the caller's.
+    """
+    state = get_state()
+    try:
+        yield
+    finally:
+        set_state(state)
 
 
 def next_key(device: str) -> Array:

@@ -19,6 +19,7 @@ PerAxis: TypeAlias = int | tuple[int, ...]
 Running: TypeAlias = tuple[Array, Array, float] | None  # batch norm's mean, variance and momentum
 
 DEAD = 255  # the winner of a fused pooling window in which ReLU let nothing through
+HUGE = 1e6  # CTC adds up logits beyond ±HUGE apart from the others, which they would round away
 GATES = {"rnn": 1, "lstm": 4, "gru": 3}  # blocks of H columns in a cell's weights
 STATES = {"rnn": 1, "lstm": 2, "gru": 1}  # vectors that it carries: h, and the LSTM's c
 
@@ -114,7 +115,7 @@ def pool_window(
     """The window of a pooling over an input of shape `x`."""
     _check_input(dims, x)
     size, kernel = x[1:-1], per_axis("kernel", kernel, dims)
-    stride = kernel if stride is None else per_axis("stride", stride, dims)
+    stride = kernel if stride is None or stride == () else per_axis("stride", stride, dims)
     padding = per_axis("padding", padding, dims, least=0)
     if any(2 * p > k for p, k in zip(padding, kernel, strict=True)):
         raise ValueError(f"padding {padding} must be at most half of the pooling kernel {kernel}")
@@ -189,7 +190,9 @@ def _positions(size: Shape, span: Shape, stride: Shape, padding: Shape, ceil_mod
 
 
 def per_axis(name: str, value: PerAxis, dims: int, least: int = 1) -> Shape:
-    values = value if isinstance(value, tuple) else (value,) * dims
+    """A size for each axis. One number stands for all of them, alone or in a tuple."""
+    values = value if isinstance(value, tuple) else (value,)
+    values = values * dims if len(values) == 1 else values
     if len(values) != dims or not all(isinstance(v, int | np.integer) for v in values):
         raise ValueError(f"{name} must be one integer or {dims} of them, not {value!r}")
     if not all(least <= v < 2**31 for v in values):

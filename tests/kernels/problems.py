@@ -215,12 +215,15 @@ def ctc(draw):
     letter = st.sampled_from([c for c in range(classes) if c != blank])
     targets = np.array([[draw(letter) for _ in range(longest)] for _ in range(batch)], np.int64)
     letters = np.array([draw(st.integers(0, longest)) for _ in range(batch)])
-    frames = np.array([draw(st.integers(max(2 * count - 1, 1), steps)) for count in letters])
+    frames = np.array([draw(st.integers(max(2 * count - 1, 0), steps)) for count in letters])
 
     def run(kernels, *arrays):
         return kernels.ctc(*arrays, blank)
 
-    return run, (draw(fillers(nans=False))(batch, steps, classes) * 4, targets, frames, letters)
+    logits = draw(fillers(nans=False))(batch, steps, classes) * 4
+    if mask := draw(st.sampled_from([0, 0, -(2.0**100), -np.inf])):
+        logits[..., draw(st.integers(0, classes - 1))] = mask
+    return run, (logits, targets, frames, letters)
 
 
 @st.composite

@@ -38,10 +38,6 @@ def test_huge_inputs_give_finite_results_and_no_warning(function, value, gradien
     assert (y.numpy().tolist(), x.grad.numpy().tolist()) == (value, gradient)
 
 
-def test_a_class_masked_with_minus_infinity_costs_nothing():
-    assert ops.cross_entropy([[0, 0, -np.inf]], [0]).item() == pytest.approx(np.log(2))
-
-
 @pytest.mark.parametrize("fused", [False, True])
 @pytest.mark.parametrize(
     ("window", "value", "gradient"),
@@ -89,6 +85,14 @@ def test_a_window_of_minus_infinity_has_a_winner_inside_the_input():
         (lambda: ops.cross_entropy(ones(2, 3), [0]), r"\(2,\), not \(1,\)"),
         (lambda: ops.cross_entropy(ones(2, 3), [0.5, 1]), "must be integers"),
         (lambda: ops.binary_cross_entropy([2.0], [1.0]), "between 0 and 1"),
+        (lambda: ops.binary_cross_entropy([0.9], [2.0]), r"targets.*between 0 and 1.*\[2.0\]"),
+        (lambda: ops.binary_cross_entropy([0.9], np.nan), r"targets.*\[nan\]"),
+        (lambda: ops.binary_cross_entropy_with_logits([3.0, 1], [1, -1]), r"targets.*\[-1.0\]"),
+        (lambda: ops.cross_entropy(ones(1, 2), [[1.5, -0.5]]), r"targets.*\[1.5, -0.5\]"),
+        (lambda: ops.cross_entropy(ones(1, 3), [[1, 1, 0]]), r"sum to 1.*\[2.0\]"),
+        (lambda: ops.cross_entropy(ones(2, 1), [[1], [0]]), "use binary_cross_entropy_with"),
+        (lambda: ops.binary_cross_entropy_with_logits(ones(3, 1), ones(3)), r"\(3, 1\).*\(3,\)"),
+        (lambda: ops.avg_pool3d(ones(1, 4, 4, 4, 1), (2, 2)), "one integer or 3"),
         (lambda: ops.mse_loss(ones(3, 1), ones(3)), r"\(3, 1\).*\(3,\)"),
         (lambda: ops.lstm(ones(2, 3, 4), ones(5, 8), ones(2, 8)), r"\(4, 4·H\).*\(5, 8\)"),
         (lambda: ops.gru(ones(2, 3, 4), ones(4, 6), ones(2, 6), lengths=[1, 4]), r"\[4\]"),

@@ -90,7 +90,9 @@ IN_TORCH = {
         x, t.softmax(-1), label_smoothing=0.1
     ),
     "binary_cross_entropy": F.binary_cross_entropy,
-    "binary_cross_entropy_with_logits": F.binary_cross_entropy_with_logits,
+    "binary_cross_entropy_with_logits": lambda x, t: F.binary_cross_entropy_with_logits(
+        x, t.sigmoid()
+    ),
     "mse_loss": F.mse_loss,
     "l1_penalty": lambda *xs: sum(x.abs().sum() for x in xs),
     "l2_penalty": lambda *xs: sum(x.square().sum() for x in xs),
@@ -147,3 +149,47 @@ def test_ceil_mode_keeps_the_same_windows(name, size, backend):
         settings = kernel, stride, padding
         ours = lambda x, settings=settings: getattr(ops, name)(x, *settings, True)  # noqa: E731
         assert_parity(ours, pool(name, *settings, ceil_mode=True), [x])
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes"),
+    [
+        ("softmax", [(0, 4)]),
+        ("softmax", [()]),
+        ("log_softmax", [(3, 0)]),
+        ("log_softmax", [()]),
+        ("batch_norm", [(0, 2, 4), (4,), (4,)]),
+        ("cross_entropy, probabilities", [(0, 4), (0, 4)]),
+        ("binary_cross_entropy", [(0, 3), (0, 3)]),
+        ("binary_cross_entropy_with_logits", [(2, 0), (2, 0)]),
+        ("mse_loss", [(0,), (0,)]),
+        ("dense", [(2, 0), (0, 5), (5,)]),
+        ("conv_pool", [(0, 4, 4, 4, 2), (3, 3, 3, 2, 3), (3,)]),
+    ],
+)
+def test_empty_axes_and_scalars_give_the_same_results(name, shapes, backend):
+    (case,) = (case for case in CASES if case.name == name)
+    assert_parity(case.function, IN_TORCH[name], [np.ones(shape) for shape in shapes])
+
+
+def test_an_empty_batch_of_labels_gives_nan():
+    labels = np.zeros(0, np.int64)
+    ours, theirs = ops.cross_entropy, lambda x: F.cross_entropy(x, torch.tensor(labels))
+    assert_parity(lambda x: ours(x, labels), theirs, [np.ones((0, 3))])
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes"),
+    [
+        ("avg_pool2d", [(4,), [1], (2,)]),
+        ("max_pool2d", [[2], ()]),
+        ("conv2d", [None, (2,), (1,), (2,)]),
+        ("conv_transpose2d", [None, (2,), (1,), (1,)]),
+    ],
+)
+def test_a_tuple_of_one_size_stands_for_every_axis(name, sizes):
+    weights = name.startswith("conv")
+    shapes = [(2, 5, 6, 2), (3, 2, 2, 2)][: 1 + weights]
+    arrays = [np.random.default_rng(0).normal(size=shape) for shape in shapes]
+    ours, theirs = getattr(ops, name), channels_first(getattr(F, name), weights)
+    assert_parity(lambda *xs: ours(*xs, *sizes), lambda *xs: theirs(*xs, *sizes), arrays)

@@ -31,7 +31,7 @@ def ctc_loss(
     (batch, steps, classes), longest = logits.shape, targets.shape[1]
     if not 0 <= blank < classes:
         raise ValueError(f"the blank must be between 0 and {classes - 1}, not {blank}")
-    frames = integers("input lengths", input_lengths, (batch,), 1, steps, like=logits)
+    frames = integers("input lengths", input_lengths, (batch,), 0, steps, like=logits)
     letters = integers("target lengths", target_lengths, (batch,), 0, longest, like=logits)
     used = np.ones_like(letters, shape=(longest,)).cumsum() <= letters[:, None]
     labels = np.where(used, targets.data, blank)

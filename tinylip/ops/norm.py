@@ -33,6 +33,9 @@ def normalise(
     if not eps >= 0:
         raise ValueError(f"eps must not be negative, but is {eps}")
     kernels, rows, shape = kernels_for(x.data), rows_of(x.data), x.data.shape
+    if not len(rows):  # as in PyTorch: an empty result, and the running averages stay as they are
+        unknown = np.full_like(gamma.data, np.nan)
+        return x * gamma + beta, unknown, unknown
     if len(rows) < 2:
         raise ValueError(f"batch norm needs 2 or more values per channel to train, not {shape}")
     update = (averages[0].for_writing(), averages[1].for_writing(), momentum) if running else None

@@ -5,15 +5,16 @@ import numpy as np
 from tinylip.autograd import Grads, Needs
 from tinylip.ops.elementwise import exp
 from tinylip.tensor import Operand, Tensor, operands, record
+from tinylip_kernels import Array
 
 
 def softmax(x: Operand, axis: int = -1) -> Tensor:
     """yᵢ = exp(xᵢ) / Σⱼ exp(xⱼ), so ∂L/∂xᵢ = yᵢ·(gᵢ − Σⱼ gⱼ·yⱼ)."""
     (x,) = operands(x)
-    powers = np.exp(x.data - x.data.max(axis, keepdims=True))
+    powers = np.exp(_shifted(x.data, axis))
 
     def backward(grad: Tensor, y: Tensor, _: Needs) -> Grads:
-        return (y * (grad - (grad * y).sum(axis, keepdims=True)),)
+        return (y * (grad - (grad * y).sum(axis if x.ndim else None, keepdims=True)),)
 
     return record("softmax", powers / powers.sum(axis, keepdims=True), (x,), backward)
 
@@ -21,10 +22,16 @@ def softmax(x: Operand, axis: int = -1) -> Tensor:
 def log_softmax(x: Operand, axis: int = -1) -> Tensor:
     """yᵢ = xᵢ − log Σⱼ exp(xⱼ), so ∂L/∂xᵢ = gᵢ − exp(yᵢ)·Σⱼ gⱼ."""
     (x,) = operands(x)
-    shifted = x.data - x.data.max(axis, keepdims=True)
+    shifted = _shifted(x.data, axis)
 
     def backward(grad: Tensor, y: Tensor, _: Needs) -> Grads:
-        return (grad - exp(y) * grad.sum(axis, keepdims=True),)
+        return (grad - exp(y) * grad.sum(axis if x.ndim else None, keepdims=True),)
 
-    value = shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+    totals = np.exp(shifted).sum(axis, keepdims=True)
+    value = shifted - np.log(totals) if x.size else shifted
     return record("log softmax", value, (x,), backward)
+
+
+def _shifted(x: Array, axis: int) -> Array:
+    """x minus its largest value along the axis. An empty axis has none."""
+    return x - x.max(axis, keepdims=True) if x.size else x.copy()

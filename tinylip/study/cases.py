@@ -35,14 +35,11 @@ class Case:
         ]
 
 
+@random.preserved()
 def _dropout(x: Tensor) -> Tensor:
     """Dropout with the same mask at every call."""
-    state = random.get_state()
     random.manual_seed(0)
-    try:
-        return ops.dropout(x, 0.4)
-    finally:
-        random.set_state(state)
+    return ops.dropout(x, 0.4)
 
 
 def _fixed_batch_norm(x: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
@@ -142,7 +139,8 @@ CASES = (
     _case("cross_entropy, probabilities",
           lambda x, t: ops.cross_entropy(x, ops.softmax(t), label_smoothing=0.1), (3, 4), (3, 4)),
     _case("binary_cross_entropy", ops.binary_cross_entropy, (2, 3), (2, 3), between=PROBABILITY),
-    _case("binary_cross_entropy_with_logits", ops.binary_cross_entropy_with_logits, (2, 3), (2, 3)),
+    _case("binary_cross_entropy_with_logits",
+          lambda x, t: ops.binary_cross_entropy_with_logits(x, ops.sigmoid(t)), (2, 3), (2, 3)),
     _case("mse_loss", ops.mse_loss, (2, 3), (2, 3)),
     _case("l1_penalty", lambda *xs: ops.l1_penalty(xs), (2, 3), (4,)),
     _case("l2_penalty", lambda *xs: ops.l2_penalty(xs), (2, 3), (4,)),

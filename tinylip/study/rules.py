@@ -85,6 +85,9 @@ RULES = {
     "cross entropy": _rule("x", "−Σ target·log softmax x / N", "dx = g·(softmax x − target) / N"),
     "binary cross entropy": _rule("p t", "−t·log p − (1 − t)·log(1 − p)",
                                   "dp = g·(p − t) / (p·(1 − p));  dt = g·log((1 − p) / p)"),
+    "binary cross entropy with logits": _rule("x t", "(1 − t)·softplus x + t·softplus(−x)",
+                                              "dx = g·(sigmoid x − t);  dt = −g·x"),
+    "shift": _rule("x", "x − c, with each row's largest value as the constant c", "dx = g"),
     "ctc": _rule("x", "−log Σ P(path), over the paths that spell the target",
                  "dx = g·(softmax x − the share of those paths that emits each class)"),
 }

@@ -1,11 +1,11 @@
 """Cross-entropy and CTC: each sample's loss and its gradient in one call."""
 
-from math import exp, inf, log
+from math import exp, inf, log, nan
 
 import numpy as np
 
 from tinylip_kernels import Array
-from tinylip_kernels.geometry import expect_range
+from tinylip_kernels.geometry import HUGE, expect_range
 
 from . import vector_math
 from .jit import inline, routine
@@ -42,11 +42,12 @@ def _cross_entropy(
     for n in range(first, end):
         at, label = n * classes, min(max(labels[n], 0), classes - 1)
         peak, log_total = _softmax(gradient, logits, at, classes)
-        loss = (1 - smoothing) * (log_total - (logits[at + label] - peak))
+        surprise = log_total - _gap(logits[at + label], peak)
+        loss = (1 - smoothing) * surprise if smoothing < 1 else 0.0
         gradient[at + label] -= 1 - smoothing
         if smoothing:  # otherwise a class masked with a logit of −∞ costs nothing
             for c in range(at, at + classes):
-                loss += smoothing / classes * (log_total - (item(logits, c) - peak))
+                loss += smoothing / classes * (log_total - _gap(item(logits, c), peak))
                 put(gradient, c, item(gradient, c) - smoothing / classes)
         losses[n] = loss
 
@@ -62,6 +63,8 @@ def _softmax(out: Array, logits: Array, at: int, classes: int) -> tuple[float, f
     peak, totals = lane_max(peaks), splat(out, 0)
     for c in range(whole, end):
         peak = max(peak, item(logits, c))
+    if peak == inf:
+        return float(peak), _softmax_of_infinity(out, logits, at, end)
     for c in range(at, end, step):
         store(out, c, end - c, vector_math.exp(load(logits, c, end - c) - peak))
         totals += load(out, c, end - c)  # read back, so that lanes past the end are zero
@@ -69,6 +72,18 @@ def _softmax(out: Array, logits: Array, at: int, classes: int) -> tuple[float, f
     for c in range(at, end, step):
         store(out, c, end - c, load(out, c, end - c) / total)
     return float(peak), log(float(total))
+
+
+@routine
+def _softmax_of_infinity(out: Array, logits: Array, at: int, end: int) -> float:
+    """A logit of +∞ takes all the probability. Two in one row have no limit, and give NaN."""
+    finite = 0
+    for c in range(at, end):
+        finite += logits[c] < inf
+    log_total = 0.0 if finite == end - at - 1 else nan
+    for c in range(at, end):
+        out[c] = (logits[c] == inf) + log_total
+    return log_total
 
 
 def ctc(
@@ -79,15 +94,15 @@ def ctc(
     frames = flat("input lengths", input_lengths, (batch,), np.int64)
     letters = flat("target lengths", target_lengths, (batch,), np.int64)
     expect_range("targets and the blank", np.append(labels, blank), 0, classes - 1)
-    expect_range("input lengths", frames, 1, steps)
+    expect_range("input lengths", frames, 0, steps)
     expect_range("target lengths", letters, 0, longest)
     losses, gradient = np.empty(batch, dtype), empty(logits.shape, dtype)
     states = 2 * longest + 1
     arrays = losses, gradient.ravel(), flat("logits", logits, logits.shape, dtype)
     settings = labels, frames, letters, steps, classes, longest, int(blank)
-    scratch = (2 * steps + 1) * states, np.dtype(np.float64)
+    scratch = (3 * steps + 6) * states, np.dtype(np.float64)
     _ctc(
-        EXP_COST * batch * steps * (6 * states + classes),
+        EXP_COST * batch * steps * (3 * states + classes),
         batch,
         *arrays,
         *settings,
@@ -112,38 +127,39 @@ def _ctc(
     blank: int,
     scratches: Array,
 ) -> None:
-    """The forward-backward algorithm, in float64 logarithms. Odd states are letters."""
-    frames, states = input_lengths[n], 2 * target_lengths[n] + 1
-    target, cells = labels[n * longest :], frames * states
-    emit = scratches[worker]  # log P(state s emits frame t), at t·states + s
-    alpha, beta = emit[cells:], emit[2 * cells :]
+    """The forward recursion, and backpropagation through it. Odd states are letters.
 
+    As in the reference, each log α is the sum of a huge part and a small part, both float64.
+    """
+    frames, states = input_lengths[n], 2 * target_lengths[n] + 1
+    target, huge = labels[n * longest :], scratches[worker]
+    small, occupancy = huge[states:], huge[2 * states :]
+    shares = huge[3 * states :]  # of state s at frame t, from s − back: at 3·(t·states + s) + back
+
+    for s in range(states):  # before the first frame, all paths wait in the first blank
+        huge[s] = small[s] = -inf if s else 0.0
     for t in range(frames):
         at = (n * steps + t) * classes
         peak, log_total = _softmax(gradient, logits, at, classes)
-        for s in range(states):
-            cell = t * states + s
-            emit[cell] = logits[at + (target[s // 2] if s % 2 else blank)] - peak - log_total
-            arrival = 0.0 if s < 2 else -inf
-            if t > 0:
-                stay = cell - states
-                step = alpha[stay - 1] if s > 0 else -inf
-                skip = alpha[stay - 2] if _may_skip_to(s, target) else -inf
-                arrival = _log_sum(alpha[stay], step, skip)
-            alpha[cell] = arrival + emit[cell]
-    log_likelihood = _log_sum(alpha[cells - 1], alpha[cells - 2] if states > 1 else -inf, -inf)
-    losses[n] = -log_likelihood
+        huge_peak, small_peak = _split(peak)
+        for s in range(states - 1, -1, -1):  # downwards, so that lower states still hold t − 1
+            _arrive(huge, small, s, _may_skip_to(s, target), shares, 3 * (t * states + s))
+            huge_logit, small_logit = _split(logits[at + (target[s // 2] if s % 2 else blank)])
+            huge[s] += _gap(huge_logit, huge_peak)
+            small[s] += small_logit - small_peak - log_total
+    last = states - 1  # after the last frame, all paths gather in the last blank
+    _arrive(huge, small, last, False, shares, 3 * (frames * states + last))
+    losses[n] = -(huge[last] + small[last])
 
+    for s in range(states):
+        occupancy[s] = shares[3 * (frames * states + last) + last - s] if s >= last - 1 else 0.0
     for t in range(frames - 1, -1, -1):
-        for s in range(states):  # upwards, so that beta[s:] still holds frame t + 1
-            onward = 0.0 if s >= states - 2 else -inf
-            if t < frames - 1:
-                step = beta[s + 1] if s + 1 < states else -inf
-                skip = beta[s + 2] if s + 2 < states and _may_skip_to(s + 2, target) else -inf
-                onward = _log_sum(beta[s], step, skip)
-            beta[s] = onward + emit[t * states + s]
-            at = (n * steps + t) * classes + (target[s // 2] if s % 2 else blank)
-            gradient[at] -= exp(alpha[t * states + s] + onward - log_likelihood)
+        for s in range(states):  # upwards, so that higher states still hold frame t
+            at, here = 3 * (t * states + s), occupancy[s]
+            gradient[(n * steps + t) * classes + (target[s // 2] if s % 2 else blank)] -= here
+            occupancy[s] = 0.0
+            for back in range(min(s, 2) + 1):
+                occupancy[s - back] += here * shares[at + back]
     clear(gradient, (n * steps + frames) * classes, (steps - frames) * classes)
 
 
@@ -154,12 +170,32 @@ def _may_skip_to(state: int, target: Array) -> bool:
 
 
 @routine
-def _log_sum(a: float, b: float, c: float) -> float:
-    """log(eᵃ + eᵇ + eᶜ). The largest term is taken out, and an impossible c costs no exp."""
-    if a < b:
-        a, b = b, a
-    if a < c:
-        a, c = c, a
-    if a == -inf:
-        return a + b + c  # −∞, unless one is NaN
-    return a + log(1 + exp(b - a) + (0.0 if c == -inf else exp(c - a)))
+def _arrive(huge: Array, small: Array, s: int, may_skip: bool, shares: Array, at: int) -> None:
+    """Add up the paths that enter state s, and note the share of each source, from `at` on."""
+    sources = 3 if may_skip else min(s, 1) + 1
+    most_huge, largest, total = -inf, -inf, 0.0
+    for back in range(sources):
+        most_huge = max(most_huge, huge[s - back])
+    for back in range(3):
+        term = small[s - back] + _gap(huge[s - back], most_huge) if back < sources else -inf
+        shares[at + back], largest = term, max(largest, term)
+    for back in range(3):  # the largest term and the impossible ones cost no exp
+        gap = _gap(shares[at + back], largest)
+        shares[at + back] = 1.0 if gap == 0 else 0.0 if gap == -inf else exp(gap)
+        total += shares[at + back]
+    for back in range(3):
+        shares[at + back] *= 1 / total
+    huge[s], small[s] = most_huge, largest + log(total)
+
+
+@inline
+def _split(logit: float) -> tuple[float, float]:
+    """A huge part and a small part, of which one is zero."""
+    wide = np.float64(logit)
+    return (wide, 0.0) if abs(wide) > HUGE else (0.0, wide)
+
+
+@routine
+def _gap(a: float, b: float) -> float:
+    """a − b, which is 0 for equal infinities too."""
+    return 0.0 if a == b else a - b

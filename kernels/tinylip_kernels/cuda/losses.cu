@@ -17,7 +17,8 @@ template <class T>
 INLINE T warp_sum(T value) { return across_warp(value, [](T a, T b) { return a + b; }); }
 
 // The log softmax of one row, prepared by a whole warp. The largest logit is taken off first, so
-// that exp cannot overflow.
+// that exp cannot overflow. A logit of +infinity takes all the probability. Two in one row have no
+// limit, and give NaN.
 template <class T>
 struct LogSoftmax {
   T largest, log_sum;
@@ -27,10 +28,12 @@ struct LogSoftmax {
     T most = -infinity(), sum = 0;
     for (int c = lane; c < classes; c += WARP) most = fmax(most, (T)logits[c]);
     largest = across_warp(most, [](T a, T b) { return fmax(a, b); });
-    for (int c = lane; c < classes; c += WARP) sum += exp(logits[c] - largest);
-    log_sum = log(warp_sum(sum));
+    for (int c = lane; c < classes; c += WARP) sum += exp(shifted(logits[c]));
+    sum = warp_sum(sum);
+    log_sum = largest == infinity() && sum != 1 ? (T)not_a_number() : log(sum);
   }
-  INLINE T operator()(real logit) const { return logit - largest - log_sum; }
+  INLINE T shifted(real logit) const { return logit == infinity() ? 0 : logit - largest; }
+  INLINE T operator()(real logit) const { return shifted(logit) - log_sum; }
 };
 
 // One warp for each sample. The target is `spread` on every class, and `peak` more on the label.
@@ -54,34 +57,59 @@ cross_entropy(const real* logits, const int64* labels, real* losses, real* gradi
   if (threadIdx.x == 0) losses[sample] = label < 0 || label >= classes ? not_a_number() : loss;
 }
 
-// log(e^a + e^b + e^c).
-INLINE double log_add(double a, double b, double c) {
-  double most = fmax(a, fmax(b, c));
-  if (most == -infinity()) return a + b + c;  // -infinity, or a NaN that fmax passed over
-  return most + log(exp(a - most) + exp(b - most) + exp(c - most));
+// A log probability, as the sum of two parts. In one number, a masked logit of -1e30 would round
+// away all that tells the paths apart.
+struct LogP {
+  double huge, rest;
+};
+
+INLINE LogP split(double logit, double huge) {
+  return logit < -huge || logit > huge ? LogP{logit, 0} : LogP{0, logit};
+}
+
+// a - b, which is 0 for equal infinities too.
+INLINE double gap(double a, double b) { return a == b ? 0 : a - b; }
+
+// Add up the paths that enter a state from the first `sources` of alpha[0], alpha[-1] and
+// alpha[-2], and write the share of each.
+INLINE LogP arrive(const LogP* alpha, int sources, double* shares) {
+  double most_huge = -infinity(), largest = -infinity(), total = 0, terms[3];
+  for (int back = 0; back < sources; back++) most_huge = fmax(most_huge, alpha[-back].huge);
+  for (int back = 0; back < 3; back++) {
+    terms[back] = -infinity();
+    if (back < sources) terms[back] = alpha[-back].rest + gap(alpha[-back].huge, most_huge);
+    largest = fmax(largest, terms[back]);
+  }
+  for (int back = 0; back < 3; back++) total += terms[back] = exp(gap(terms[back], largest));
+  for (int back = 0; back < 3; back++) shares[back] = terms[back] * (1 / total);
+  return {most_huge, largest + log(total)};
 }
 
 // One block for each sample, with its threads spread over the states: a blank before, between and
-// after the letters. The sweep from the first frame and the sweep from the last share a loop.
-// Paths are summed in float64, as in the reference: their logarithms grow with the length.
+// after the letters. It runs the forward recursion and then backpropagates through it, as the
+// reference does. Paths are summed in float64: their logarithms grow with the length.
 //
-// `log_probabilities` is (samples, max_frames, classes). `before` and `after` are (samples,
-// max_frames, 2 * max_letters + 1), and hold log P(reaching a state at a frame) from either end,
-// without that frame's own emission.
+// With width = 2 * max_letters + 1, each sample has this scratch memory:
+//   emissions  (max_frames, classes) of LogP
+//   alphas     (2, width) of LogP: even frames read the first row and write the second
+//   shares     (max_frames, width, 3): of the paths in state s, the share that came from s - back
+//   occupancy  (max_frames, width): P(the path is in state s at frame t)
 extern "C" __global__ void
 ctc(const real* logits, const int64* targets, const int64* input_lengths,
-    const int64* target_lengths, real* losses, real* gradient, double* log_probabilities,
-    double* before, double* after, int blank, int max_frames, int max_letters, int classes) {
+    const int64* target_lengths, real* losses, real* gradient, double* all_emissions,
+    double* all_alphas, double* shares, double* occupancy, real huge, int blank, int max_frames,
+    int max_letters, int classes) {
   int sample = blockIdx.x, width = 2 * max_letters + 1;
   logits += sample * max_frames * classes;
   gradient += sample * max_frames * classes;
-  log_probabilities += sample * max_frames * classes;
-  before += sample * max_frames * width;
-  after += sample * max_frames * width;
+  LogP* emissions = (LogP*)all_emissions + sample * max_frames * classes;
+  LogP* alphas = (LogP*)all_alphas + sample * 2 * width;
+  shares += sample * max_frames * width * 3;
+  occupancy += sample * max_frames * width;
   targets += sample * max_letters;
 
   int64 frames = input_lengths[sample], letters = target_lengths[sample];
-  bool valid = frames >= 1 && frames <= max_frames && letters >= 0 && letters <= max_letters;
+  bool valid = frames >= 0 && frames <= max_frames && letters >= 0 && letters <= max_letters;
   for (int i = 0; valid && i < letters; i++) valid = targets[i] >= 0 && targets[i] < classes;
   if (!valid) {
     for (int i = threadIdx.x; i < max_frames * classes; i += blockDim.x)
@@ -92,42 +120,55 @@ ctc(const real* logits, const int64* targets, const int64* input_lengths,
 
   int states = 2 * letters + 1;
   auto class_of = [&](int state) { return state % 2 ? (int)targets[state / 2] : blank; };
-  auto emit = [&](int t, int state) { return log_probabilities[t * classes + class_of(state)]; };
 
   // One warp for each frame. The gradient starts as the softmax, and as zero past the end.
   for (int t = threadIdx.x / WARP; t < max_frames; t += blockDim.x / WARP) {
     LogSoftmax<double> log_softmax(logits + t * classes, classes);
+    LogP peak = split(log_softmax.largest, huge);
     for (int i = t * classes + threadIdx.x % WARP; i < (t + 1) * classes; i += WARP) {
-      log_probabilities[i] = log_softmax(logits[i]);
-      gradient[i] = t < frames ? exp(log_probabilities[i]) : 0;
+      LogP logit = split(logits[i], huge);
+      emissions[i] = {gap(logit.huge, peak.huge), logit.rest - peak.rest - log_softmax.log_sum};
+      gradient[i] = t < frames ? exp(log_softmax(logits[i])) : 0;
     }
   }
+  // Before the first frame, all paths wait in the first blank.
+  for (int s = threadIdx.x; s < states; s += blockDim.x)
+    alphas[s] = s == 0 ? LogP{0, 0} : LogP{-infinity(), -infinity()};
+  __syncthreads();
 
-  for (int step = 0; step < frames; step++) {
-    for (int job = threadIdx.x; job < 2 * states; job += blockDim.x) {
-      bool forwards = job < states;
-      double* arrivals = forwards ? before : after;
-      int ahead = forwards ? 1 : -1, passed = job % states;  // states passed, from this end
-      int t = forwards ? step : frames - 1 - step, s = forwards ? passed : states - 1 - passed;
-      auto from = [&](int back) -> double {  // the paths that were `back` states behind s
-        int state = s - back * ahead;
-        // Only the blank between two different letters may be skipped.
-        if (back > passed || (back == 2 && class_of(state) == class_of(s))) return -infinity();
-        return arrivals[(t - ahead) * width + state] + emit(t - ahead, state);
-      };
-      double opening = passed < 2 ? 0 : -infinity();  // with a blank, or with the first letter
-      arrivals[t * width + s] = step == 0 ? opening : log_add(from(0), from(1), from(2));
+  for (int t = 0; t < frames; t++) {
+    for (int s = threadIdx.x; s < states; s += blockDim.x) {
+      // Only the blank between two different letters may be skipped.
+      int sources = s == 0 ? 1 : s == 1 || class_of(s) == class_of(s - 2) ? 2 : 3;
+      LogP sum = arrive(alphas + t % 2 * width + s, sources, shares + (t * width + s) * 3);
+      LogP emission = emissions[t * classes + class_of(s)];
+      alphas[(t + 1) % 2 * width + s] = {sum.huge + emission.huge, sum.rest + emission.rest};
     }
-    __syncthreads();  // this frame is whole, and after the first round so is the softmax
+    __syncthreads();  // this frame is whole
   }
 
-  auto through = [&](int t, int s) {
-    return before[t * width + s] + emit(t, s) + after[t * width + s];
-  };
-  double likelihood = log_add(through(0, 0), states > 1 ? through(0, 1) : -infinity(), -infinity());
-  if (threadIdx.x == 0) losses[sample] = -likelihood;
+  // After the last frame, all paths gather in the last blank.
+  int last = states - 1;
+  double endings[3];
+  LogP likelihood = arrive(alphas + frames % 2 * width + last, last == 0 ? 1 : 2, endings);
+  if (threadIdx.x == 0) losses[sample] = -(likelihood.huge + likelihood.rest);
+
+  for (int t = frames - 1; t >= 0; t--) {
+    for (int s = threadIdx.x; s < states; s += blockDim.x) {
+      double here = 0;
+      if (t == frames - 1)
+        here = s == last ? endings[0] : s == last - 1 ? endings[1] : 0;
+      else
+        for (int ahead = 0; ahead < 3 && s + ahead < states; ahead++) {
+          int next = (t + 1) * width + s + ahead;
+          here += occupancy[next] * shares[next * 3 + ahead];
+        }
+      occupancy[t * width + s] = here;
+    }
+    __syncthreads();
+  }
   // One thread for each frame: states that share a class then subtract in a fixed order.
   for (int t = threadIdx.x; t < frames; t += blockDim.x)
     for (int s = 0; s < states; s++)
-      gradient[t * classes + class_of(s)] -= exp(through(t, s) - likelihood);
+      gradient[t * classes + class_of(s)] -= occupancy[t * width + s];
 }

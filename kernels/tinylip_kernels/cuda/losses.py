@@ -3,7 +3,7 @@
 import numpy as np
 
 from tinylip_kernels import Array
-from tinylip_kernels.geometry import expect
+from tinylip_kernels.geometry import HUGE, expect
 
 from .device import empty
 from .launch import THREADS, ceil_div, kernel
@@ -33,9 +33,10 @@ def ctc(
     if not 0 <= blank < classes:
         raise ValueError(f"the blank must be between 0 and {classes - 1}, not {blank}")
     losses, gradient = empty((samples,), logits.dtype), empty(logits.shape, logits.dtype)
-    lattice = (samples, frames, 2 * letters + 1)
-    scratch = [empty(shape, np.float64) for shape in (logits.shape, lattice, lattice)]
+    states = 2 * letters + 1
+    shapes = (frames, classes, 2), (2, states, 2), (frames, states, 3), (frames, states)
+    scratch = [empty((samples, *shape), np.float64) for shape in shapes]
     arrays = (logits, targets, input_lengths, target_lengths, losses, gradient, *scratch)
     launch = kernel("losses.cu", "ctc", logits.dtype)
-    launch((samples,), (THREADS,), *arrays, blank, frames, letters, classes)
+    launch((samples,), (THREADS,), *arrays, HUGE, blank, frames, letters, classes)
     return losses, gradient
