@@ -48,17 +48,80 @@ def test_fifty_steps_match_pytorch(name, settings, dtype, tolerance, backend, to
     np.testing.assert_allclose(result, expected, rtol=tolerance, atol=tolerance, strict=True)
 
 
-@pytest.mark.parametrize(("name", "settings"), RULES[1::2])
+@pytest.mark.parametrize(("name", "settings"), RULES)
 def test_a_restored_optimizer_continues_exactly(name, settings):
     weights = leaves()
     first = getattr(optim, name)(weights, **settings)
     descend(first, *weights, range(5))
     copies = [tl.Tensor(x, requires_grad=True) for x in weights]
-    second = getattr(optim, name)(copies, **{**settings, "lr": 9})
+    second = getattr(optim, name)(copies, lr=9, weight_decay=0.7)
     second.load_state_dict(first.state_dict())
     np.testing.assert_array_equal(
         descend(second, *copies, range(5)), descend(first, *weights, range(5))
     )
+
+
+def test_a_state_without_settings_keeps_those_that_were_given():
+    optimizer = optim.Adam(leaves(), betas=(0.5, 0.6))
+    optimizer.load_state_dict({"lr": 0.25, "0.mean": START, "0.square": START**2, "0.step": [3]})
+    assert (optimizer.lr, optimizer.betas) == (0.25, (0.5, 0.6))
+    assert optimizer.state_dict()["0.step"].item() == 3
+
+
+@pytest.mark.parametrize(
+    ("state", "message"),
+    [
+        ({"alpha": 0.9}, "'alpha' in the state does not fit this Adam"),
+        ({"0.square": START}, "parameter 0 is incomplete"),
+        ({"betas": [0.9, 1.0]}, "betas must be at least 0 and below 1"),
+        ({"betas": 0.9}, r"'betas' in the state has shape \(\)"),
+    ],
+)
+def test_a_state_that_does_not_fit_changes_nothing(state, message):
+    optimizer = optim.Adam(leaves())
+    with pytest.raises(ValueError, match=message):
+        optimizer.load_state_dict({"lr": 5.0, "eps": 5.0, **state})
+    assert (optimizer.lr, optimizer.eps) == (1e-3, 1e-8)
+
+
+@pytest.mark.parametrize(
+    "order", ["optimizer build load", "build optimizer load", "build load optimizer"]
+)
+@pytest.mark.parametrize("saved_rate", [True, False])  # release 0.1 saved none with the schedule
+@pytest.mark.parametrize(
+    ("build", "losses"),
+    [
+        (lambda optimizer: optim.CosineLR(optimizer, 12, warmup=3), ()),
+        (lambda optimizer: optim.StepLR(optimizer, 2), ()),
+        (lambda optimizer: optim.ReduceLROnPlateau(optimizer, patience=1), (1.0,)),
+    ],
+)
+def test_a_schedule_resumes_at_the_saved_rate_in_any_order(build, losses, saved_rate, order):
+    def rates(schedule):
+        return [(schedule.optimizer.lr, schedule.step(*losses))[0] for _ in range(5)]
+
+    first, optimizer = build(optim.SGD(leaves(), 0.1)), optim.SGD(leaves(), 7)
+    rates(first)
+    state = {key: x for key, x in first.state_dict().items() if saved_rate or key != "current_lr"}
+    for action in order.split():
+        if action == "optimizer":
+            optimizer.load_state_dict(first.optimizer.state_dict())
+        elif action == "build":
+            second = build(optimizer)
+        else:
+            second.load_state_dict(state)
+    assert rates(second) == rates(first)
+
+
+def test_a_rate_that_was_set_by_hand_survives_loading_the_schedule():
+    schedule = optim.CosineLR(optim.SGD(leaves(), 0.1), 12)
+    schedule.optimizer.lr = 0.003
+    state = schedule.state_dict()
+    schedule.step()
+    schedule.load_state_dict(state)
+    assert schedule.optimizer.lr == 0.003
+    with pytest.raises(ValueError, match=r"not the state of a StepLR.*gamma"):
+        optim.StepLR(schedule.optimizer, 2).load_state_dict(state)
 
 
 @pytest.mark.parametrize(("name", "settings"), [RULES[2], ("RMSprop", {"alpha": 0.9}), RULES[5]])

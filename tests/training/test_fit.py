@@ -2,12 +2,13 @@ import errno
 import os
 import threading
 import tracemalloc
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 
 from tests.training.problem import at_step, ctrl_c, train, weights
-from tinylip import nn, ops
+from tinylip import nn, ops, random
 from tinylip.errors import InputError
 from tinylip.training import examples
 from tinylip.training.checkpoint import Checkpoint
@@ -35,6 +36,34 @@ def test_both_phases_learn():
 def test_a_seed_decides_everything():
     first, again, other = (weights(train(seed=seed)[0]) for seed in (3, 3, 4))
     assert first == again != other
+
+
+@pytest.mark.parametrize("loss", [1, np.nan])
+def test_the_caller_s_random_state_is_untouched_even_by_a_failure(loss):
+    model = nn.Sequential(nn.Dense(2, 2), nn.Dropout())
+
+    def phase():
+        head = nn.Dense(2, 1)
+        rows = Examples.of(np.ones((4, 2), "f4"))
+        return Phase("noise", model, lambda x: {"loss": head(model(x)).mean() * loss}, rows)
+
+    before = random.get_state()
+    with nullcontext() if loss == 1 else pytest.raises(Diverged):
+        fit(model, phase, seed=5)
+    assert random.get_state() == before
+
+
+def test_an_integer_buffer_keeps_its_count_when_the_weights_are_averaged():
+    model = nn.Dense(1, 1)
+    model.calls = nn.Buffer(np.zeros(1, np.int64))
+
+    def objective(x):
+        model.calls.assign(model.calls.data + 1)
+        return {"loss": model(x).mean()}
+
+    rows = Examples.of(np.ones((4, 1), "f4"))
+    fit(model, Phase("count", model, objective, rows, None, Settings(3, 2, average=0.5)))
+    assert model.calls.item() == 6
 
 
 def test_ctrl_c_at_any_step_resumes_exactly(file):

@@ -16,6 +16,7 @@ class Optimizer:
     """Keeps each parameter's running averages, and updates the parameters in place."""
 
     slots: ClassVar[tuple[str, ...]]  # the arrays that the rule keeps for each parameter
+    settings: ClassVar[tuple[str, ...]] = ("weight_decay",)  # the attributes saved beside lr
 
     def __init__(self, parameters: Iterable[Tensor], lr: float, weight_decay: float) -> None:
         given = listed(parameters)
@@ -63,8 +64,9 @@ class Optimizer:
         raise NotImplementedError
 
     def state_dict(self) -> dict[str, Tensor]:
-        """A copy of the learning rate and of all that the rule has accumulated."""
-        state = {"lr": Tensor(np.float64(self.lr))}
+        """A copy of the learning rate, the other settings, and all that the rule accumulated."""
+        names = "lr", *self.settings
+        state = {name: Tensor(getattr(self, name), dtype=np.float64) for name in names}
         for number, x in enumerate(self.parameters):
             if x in self.state:
                 for slot, array in zip(self.slots, self.state[x], strict=True):
@@ -72,20 +74,48 @@ class Optimizer:
         return state
 
     def load_state_dict(self, state: Mapping[str, Operand]) -> None:
-        given = {name: Tensor(x).data for name, x in state.items()}
+        """Go on as the saved optimizer would have. A setting that `state` lacks stays as it is.
+
+        Nothing changes unless the whole state fits.
+        """
+        if "lr" not in state:
+            raise ValueError("this is not an optimizer's state: it has no 'lr'")
+        settings = {
+            name: self._saved_setting(name, state[name])
+            for name in ("lr", *self.settings)
+            if name in state
+        }
+        given = {name: Tensor(x).data for name, x in state.items() if name not in settings}
         places = {
             f"{number}.{slot}": array
             for number, x in enumerate(self.parameters)
             for slot, array in zip(self.slots, self._state_of(x), strict=True)
         }
-        if "lr" not in given:
-            raise ValueError("this is not an optimizer's state: it has no 'lr'")
-        for name in given.keys() - {"lr"}:
+        misfit = f"this {type(self).__name__}: build the same optimizer on the same parameters"
+        for name in given:
             if name not in places or given[name].shape != places[name].shape:
-                raise ValueError(f"'{name}' in the state does not fit this optimizer")
-        self.lr = given["lr"].item()
+                raise ValueError(f"'{name}' in the state does not fit {misfit}")
+            number = name.partition(".")[0]
+            if any(f"{number}.{slot}" not in given for slot in self.slots):
+                raise ValueError(f"the state of parameter {number} is incomplete for {misfit}")
+
+        self.lr = settings.pop("lr")
+        for name, value in settings.items():
+            if value != getattr(self, name):
+                setattr(self, name, value)
+                self._rates.clear()  # a CUDA graph holds the old setting: it is now recorded again
         for name, array in places.items():
             array[...] = to_device(given[name], device_of(array)) if name in given else 0
+
+    def _saved_setting(self, name: str, saved: Operand) -> Any:
+        """A setting as the constructor leaves it: a flag, a number or a tuple of numbers."""
+        own, values = getattr(self, name), Tensor(saved, dtype=np.float64).numpy()
+        if values.shape != np.shape(own):
+            raise ValueError(f"'{name}' in the state has shape {values.shape}, not {np.shape(own)}")
+        if isinstance(own, bool):
+            return bool(values)
+        numbers = tuple(_checked(name, number) for number in values.ravel().tolist())
+        return numbers if values.ndim else numbers[0]
 
     def _state_of(self, x: Tensor) -> list[Array]:
         """The slots: zeros at first, and moved along if the parameter changes device or dtype."""
@@ -111,6 +141,7 @@ class SGD(Optimizer):
     """v ← momentum·v + g;  w ← w − lr·v."""
 
     slots = ("velocity",)
+    settings = ("momentum", "nesterov", "weight_decay")
 
     def __init__(
         self,
@@ -131,6 +162,7 @@ class RMSprop(Optimizer):
     """s ← α·s + (1 − α)·g²;  w ← w − lr·g / (√s + ε)."""
 
     slots = ("square",)
+    settings = ("alpha", "eps", "weight_decay")
 
     def __init__(
         self,
@@ -141,7 +173,7 @@ class RMSprop(Optimizer):
         weight_decay: float = 0.0,
     ) -> None:
         super().__init__(parameters, lr, weight_decay)
-        self.alpha, self.eps = _checked("alpha", alpha, below=1), _checked("eps", eps)
+        self.alpha, self.eps = _checked("alpha", alpha), _checked("eps", eps)
 
     def update(self, kernels: Any, *arrays: Array) -> None:
         kernels.rmsprop(*arrays, self.alpha, self.eps, self.weight_decay)
@@ -154,6 +186,7 @@ class Adam(Optimizer):
     """
 
     slots = ("mean", "square", "step")
+    settings = ("betas", "eps", "weight_decay", "decoupled")
     decoupled = False
 
     def __init__(
@@ -165,7 +198,7 @@ class Adam(Optimizer):
         weight_decay: float = 0.0,
     ) -> None:
         super().__init__(parameters, lr, weight_decay)
-        first, second = (_checked("each beta", beta, below=1) for beta in betas)
+        first, second = (_checked("betas", beta) for beta in betas)
         self.betas, self.eps = (first, second), _checked("eps", eps)
 
     def update(self, kernels: Any, *arrays: Array) -> None:
@@ -188,7 +221,8 @@ class AdamW(Adam):
         super().__init__(parameters, lr, betas, eps, weight_decay)
 
 
-def _checked(name: str, value: float, below: float = inf) -> float:
+def _checked(name: str, value: float) -> float:
+    below = 1 if name in ("alpha", "betas") else inf  # these are the decays of running averages
     if not 0 <= value < below:
         raise ValueError(f"{name} must be at least 0 and below {below}, not {value}")
     return float(value)

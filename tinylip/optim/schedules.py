@@ -1,5 +1,6 @@
 """Learning-rate schedules. Each sets `optimizer.lr` whenever its `step` is called."""
 
+from collections.abc import Mapping
 from math import cos, inf, pi
 from typing import Any
 
@@ -12,11 +13,27 @@ class Schedule:
         self.steps = 0
 
     def state_dict(self) -> dict[str, Any]:
-        """Plain numbers. The current rate is part of the optimizer's own state."""
-        return {name: value for name, value in vars(self).items() if name != "optimizer"}
+        """Plain numbers: the schedule's own, and the rate that it has reached."""
+        return self._attributes() | {"current_lr": self.optimizer.lr}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        vars(self).update({name: state[name] for name in self.state_dict()})
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from the saved rate, whether the optimizer was loaded before or is loaded after.
+
+        The optimizer's state has that rate too, but building a schedule may overwrite it.
+        """
+        if missing := sorted(self._attributes().keys() - state.keys()):
+            raise ValueError(
+                f"this is not the state of a {type(self).__name__}: it lacks {missing}"
+            )
+        vars(self).update({name: state[name] for name in self._attributes()})
+        self.optimizer.lr = state.get("current_lr", self._rate())
+
+    def _rate(self) -> float:
+        """The rate after `steps` steps. Unless a formula gives it, only the optimizer knows."""
+        return self.optimizer.lr
+
+    def _attributes(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "optimizer"}
 
 
 class StepLR(Schedule):

@@ -36,6 +36,7 @@ class Diverged(InputError):
     """The loss or a weight is no longer a finite number."""
 
 
+@random.preserved()
 def fit(
     model: nn.Module,
     *phases: Phase | Callable[[], Phase],
@@ -51,6 +52,8 @@ def fit(
         phases: a function in a phase's place is called when its turn comes, so it can use what
             the earlier ones learned. A resumed run skips those, so it must not rely on their
             having been called.
+        seed: decides the order of the examples, their noise, dropout, and the initial weights
+            of layers that a phase's function makes. The caller's random state is left as it was.
         checkpoint: a file to save to, and to go on from if it exists.
         team: the MPI ranks that share the work, from `join_team`.
     """
@@ -195,6 +198,8 @@ class Loop:
                 latest -= self.average[name]
                 latest *= rate
                 self.average[name] += latest
+            else:  # a count or a flag has no average
+                self.average[name] = latest
 
     def _end_epoch(self) -> dict[str, Any]:
         """Validate, note the epoch in the history, and keep its weights if they are the best."""
@@ -261,6 +266,8 @@ class Loop:
         groups = {"model": arrays_of(self.model), "best": self.best, "average": self.average}
         groups["module"] = {} if self.module is self.model else arrays_of(self.module)
         groups["optimizer"] = arrays_of(self.optimizer)
+        for name in self.optimizer.settings:  # a resumed run takes these from its phase
+            del groups["optimizer"][name]
         groups["epoch"] = {} if self.sums is None else {"sums": self.sums}
         self._check_weights(groups["model"], groups["module"], groups["optimizer"])
         self.saver.save(position, groups)
@@ -273,8 +280,8 @@ class Loop:
         self.best, self.average = groups["best"], groups["average"]
         self.sums = groups["epoch"].get("sums")
         self.module.load_state_dict(saved.get("module", saved["model"]))
-        self.optimizer.load_state_dict(saved["optimizer"])
         self.schedule.load_state_dict(self.position.schedule)
+        self.optimizer.load_state_dict(saved["optimizer"])
         random.set_state(self.position.random)
         change = self.settings.lr / self.position.lr  # exactly 1, unless a new rate was asked for
         self.optimizer.lr *= change

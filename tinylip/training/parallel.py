@@ -65,12 +65,14 @@ def join_team(device: str = "cpu") -> Iterator[Team]:
     team = Team(MPI.COMM_WORLD)
     if team.size == 1:
         raise InputError("this mpiexec does not belong to the MPI library that mpi4py loaded")
+    threads = get_num_threads()
     try:
         host = MPI.COMM_WORLD.Split_type(MPI.COMM_TYPE_SHARED)
         _share_cores(Team(host))
         if device == "cuda":
             load("cuda").use_gpu(host.rank)
         yield team
+        set_num_threads(threads)
     except BaseException as error:
         # An orderly exit would wait for the other ranks, which are waiting for this one.
         if not team.leads:
