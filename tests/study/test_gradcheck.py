@@ -189,6 +189,75 @@ def test_numpy_pairs_may_pass_a_cache():
     assert [(row.name, row.passed) for row in report.rows] == [("x", True), ("w", False)]
 
 
+def cell(x, c):
+    gate = np.tanh(x)
+    return (gate * c).sum(1), c + gate, (gate, c)
+
+
+def cell_backward(dh, dc, cache):
+    gate, c = cache
+    return (dh[:, None] * c + dc) * (1 - gate**2), dh[:, None] * gate + dc
+
+
+CONVENTIONS = {
+    "outputs and a cache": (cell, cell_backward),
+    "a cache that is one array": (
+        lambda x, c: (*cell(x, c)[:2], np.array(cell(x, c)[2])),
+        lambda gh, gc, saved: cell_backward(gh, gc, saved),
+    ),
+    "outputs in a tuple": (lambda x, c: (cell(x, c)[:2], cell(x, c)[2]), cell_backward),
+    "gradients in a tuple": (
+        lambda x, c: (cell(x, c)[:2], cell(x, c)[2]),
+        lambda upstream, cache: cell_backward(*upstream, cache),
+    ),
+    "no cache": (
+        lambda x, c: cell(x, c)[:2],
+        lambda dh, dc, x, c: cell_backward(dh, dc, (np.tanh(x), c)),
+    ),
+    "a cache that is spread out": (
+        lambda x, c: (cell(x, c)[0], *cell(x, c)[2]),
+        lambda dh, gate, c: cell_backward(dh, 0, (gate, c)),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CONVENTIONS)
+def test_a_numpy_step_may_have_several_results(name):
+    forward, backward = CONVENTIONS[name]
+    report = tl.gradcheck(forward, normal(3, 4), normal(3, 4, seed=1), backward=backward)
+    assert report and [row.name for row in report.rows] == ["x", "c"], report
+
+
+def test_a_step_that_forgets_the_gradient_of_one_output_fails():
+    assert not tl.gradcheck(
+        cell, SQUARE, W, backward=lambda dh, dc, cache: cell_backward(dh, 0, cache)
+    )
+    with pytest.raises(TypeError, match=r"3 results.*backward\(dh, dc, cache\)"):
+        tl.gradcheck(cell, SQUARE, W, backward=lambda dh, cache: cell_backward(dh, 0, cache))
+
+
+def test_a_function_may_return_its_loss_and_gradients():
+    def ridge(x, w, labels, strength, factor=2):
+        error = np.exp(x @ w) - labels
+        d_w = 2 * x.T @ (error * np.exp(x @ w)) + factor * strength * w
+        return float((error**2).sum() + strength * (w**2).sum()), d_w
+
+    arguments = normal(3, 4) / 4, VECTOR, np.arange(3), 0.5
+    report = tl.gradcheck(ridge, *arguments)
+    assert report and [row.name for row in report.rows] == ["w"]
+    assert "gradient for w" in tl.gradcheck(ridge, *arguments, 1).notes[0]
+    assert tl.gradcheck(lambda a, b: ((a * b).sum(), (b, a)), SQUARE, W)
+    # This one would also run on Tensors, where autograd would hide the mistake.
+    assert "constant factor" in tl.gradcheck(lambda x: ((x * x).sum(), x), VECTOR).cause
+    assert "shape (4,), not (4, 4)" in tl.gradcheck(lambda x: (np.exp(x).sum(), x[0]), W).problem
+    assert tl.gradcheck(lambda x: (x.sum(), x[0]), W)
+
+
+def test_binary_targets_of_0_and_1_are_checked_from_inside_their_range():
+    assert tl.gradcheck(ops.binary_cross_entropy_with_logits, VECTOR, np.arange(4.0) % 2, order=2)
+    assert tl.gradcheck(ops.cross_entropy, SQUARE, np.eye(4), order=2)
+
+
 def test_numpy_pairs_must_undo_their_own_broadcasting():
     assert tl.gradcheck(np.add, SQUARE, VECTOR, backward=lambda g, a, b: (g, g.sum(0)))
     report = tl.gradcheck(np.add, SQUARE, VECTOR, backward=lambda g, a, b: (g, g))

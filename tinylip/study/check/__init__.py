@@ -9,11 +9,12 @@ import numpy as np
 
 from tinylip.autograd import Grads, Observer
 from tinylip.errors import listing
-from tinylip.study.check.arguments import bind, op_from_pair
+from tinylip.study.check.arguments import bind
 from tinylip.study.check.blame import blame, first_non_finite
 from tinylip.study.check.causes import likely_cause
 from tinylip.study.check.compare import Settings, compare
 from tinylip.study.check.differences import length
+from tinylip.study.check.numpy_code import Reading, from_loss_and_gradients, from_pair
 from tinylip.study.check.report import Element, Fault, Report
 from tinylip.study.check.subject import Subject, borrowed, sandboxed
 from tinylip.study.watching import in_engine, source_at, source_of, watching
@@ -38,13 +39,14 @@ def gradcheck(
     Inputs, parameters, running averages and the random state are left as they were.
 
     Args:
-        function: A function of Tensors, or a module, whose parameters are then checked too.
+        function: A function of Tensors, or a module, whose parameters are then checked too. Or
+            a function of NumPy arrays that returns a loss and its gradients: `(loss, dx)`.
         inputs: Its arguments. Those that require a gradient are checked; if none does, all
             float tensors and arrays are. With no arguments, every leaf that it reaches is.
         order: 1, or 2 to check second derivatives as well.
         backward: For a `function` of NumPy arrays: `backward(upstream, *inputs)`, giving one
             gradient per input. If `function` returns `(value, cache)`, it is called as
-            `backward(upstream, cache)`.
+            `backward(upstream, cache)`; and for `(h, c, cache)`, as `backward(dh, dc, cache)`.
         rtol: The relative error allowed in an element, beyond what rounding explains.
         elements: Inputs up to this size are checked element by element.
         directions: Larger ones are checked along this many random directions.
@@ -57,19 +59,23 @@ def gradcheck(
         raise ValueError(f"the order must be 1 or 2, not {order!r}")
     if not 0 < rtol < 1 or directions < 1:
         raise ValueError(f"need 0 < rtol < 1 and directions ≥ 1, not {rtol} and {directions}")
-    if backward is not None:
-        function = op_from_pair(function, backward)
     # A stream of its own, so that the upstream gradient is no copy of an input with the same seed.
     settings = Settings(rtol, elements, directions, np.random.default_rng(seed).spawn(1)[0])
     report = Report()
     with sandboxed() as sandbox:
-        call, leaves = bind(function, inputs)
+        if backward is not None:
+            reading = from_pair(function, backward, inputs)
+        else:
+            reading = from_loss_and_gradients(function, inputs) or Reading(function, inputs)
+        call, leaves = bind(reading.op, reading.arguments)
         if any(x.dtype == np.float32 for x in leaves.values()):
             report.notes.append(
                 "float32 is too coarse for finite differences, so this ran in float64"
             )
         with borrowed(call, leaves, sandbox) as subject:
             _check(subject, order, settings, report)
+    if reading.note and not report:
+        report.notes.append(reading.note)
     if sandbox.saw_dropout:
         report.notes.append("dropout drew the same mask at every call")
     if sandbox.saw_state:

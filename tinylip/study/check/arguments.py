@@ -2,13 +2,11 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from functools import wraps
 from typing import Any
 
 import numpy as np
 
 from tinylip.nn.module import Module
-from tinylip.ops.custom import custom_op
 from tinylip.study.check.subject import leaves_reached, tensors_in
 from tinylip.tensor import Tensor
 
@@ -23,7 +21,7 @@ def bind(
     parameters: dict[str, Tensor] = {}
     if isinstance(owner := getattr(function, "__self__", function), Module):
         parameters |= owner.named_parameters()
-    for name, argument in zip(_names(function, len(given)), given, strict=True):
+    for name, argument in zip(argument_names(function, len(given)), given, strict=True):
         if isinstance(argument, Module):
             parameters |= {f"{name}.{key}": x for key, x in argument.named_parameters().items()}
         elif isinstance(argument, Tensor):
@@ -48,45 +46,6 @@ def bind(
     return call, {name: x for name, x in leaves.items() if first_names[x] == name}
 
 
-def op_from_pair(
-    forward: Callable[..., Any], backward: Callable[..., Any]
-) -> Callable[..., Tensor]:
-    """A custom op from plain NumPy functions, in either of the usual conventions."""
-
-    @wraps(forward)
-    def both(*arrays: Any) -> Any:
-        inputs = [x.copy() if isinstance(x, np.ndarray) else x for x in arrays]
-        value = forward(*arrays)
-        if isinstance(value, tuple):
-            value, *inputs = value
-
-        @wraps(backward)
-        def rule(upstream: Any) -> Any:
-            return _exactly_shaped(backward(upstream, *inputs), arrays)
-
-        return value, rule
-
-    return custom_op(both)
-
-
-def _exactly_shaped(result: Any, arguments: Sequence[Any]) -> Any:
-    """A custom op's broadcasting is undone for it. Code that runs on its own gets no such help."""
-    shares = result if isinstance(result, tuple | list) else [result]
-    floats = [
-        (place, x)
-        for place, x in enumerate(arguments)
-        if isinstance(x, np.ndarray) and x.dtype.kind == "f"
-    ]
-    if len(shares) == len(arguments):
-        shares = [shares[place] for place, _ in floats]
-    for share, (place, x) in zip(shares, floats, strict=False):
-        if share is not None and np.shape(share) != x.shape:
-            raise ValueError(
-                f"the gradient for input {place} has shape {np.shape(share)}, not {x.shape}"
-            )
-    return result
-
-
 def _as_leaves(argument: Any) -> Any:
     """Float arrays become tensors, and tensors from an earlier graph become leaves."""
     if isinstance(argument, Tensor):
@@ -105,7 +64,7 @@ def _plain_floats(argument: Any) -> bool:
     return isinstance(argument, float | np.floating)
 
 
-def _names(function: Callable[..., Any], count: int) -> list[str]:
+def argument_names(function: Callable[..., Any], count: int) -> list[str]:
     """The function's own names for its arguments, where it has them."""
     try:
         signature = inspect.signature(
