@@ -112,6 +112,61 @@ def test_what_cannot_be_traced_is_refused_not_frozen_in(forward, message):
         to_onnx(nn.Sequential(forward), {"x": normal(5, 3)})
 
 
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda x: x - x[:4].sum(axis=0),
+        lambda x: x - x[-3:].sum(axis=0),
+        lambda x: x - x[:2].mean(axis=0),
+        lambda x: x[:1000].sum(axis=1),
+        lambda x: x[::1000],
+        lambda x: x[: len(x) // 2 + 1],
+        lambda x: x[:, : len(x)],
+        lambda x: x * max(len(x), 32),
+        lambda x: x + 1 if len(x) == 1 else x,
+        lambda x: ops.pad(x, [(0, 0), (len(x), 0)]),
+    ],
+)
+def test_what_is_right_only_for_the_traced_batch_sizes_is_refused(forward):
+    pytest.importorskip("onnx")
+    with pytest.raises(
+        InputError, match=r"does not treat every batch alike|changes with the batch"
+    ):
+        to_onnx(nn.Sequential(forward), {"x": normal(5, 3)})
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda x: x - x[:1] + x[-1] * x.sum(axis=0),
+        lambda x: x[:, None, 1:] - x[None, ::-1, :-1],
+        lambda x: x[:, :9].reshape(len(x), 3, 1)[:, :2] * 2,
+        lambda x: (x[1:] - x[:-1]).reshape(-1, 1, 3).transpose(1, 0, 2),
+    ],
+)
+def test_sizes_that_follow_the_batch_are_exported(forward):
+    check(nn.Sequential(forward), normal(7, 3))
+
+
+def test_a_length_is_never_frozen_in():
+    pytest.importorskip("onnx")
+
+    class Trimmed(nn.Module):
+        def forward(self, x, lengths):
+            return x[:, : int(lengths.max())].sum(axis=1)
+
+    for lengths in [6, 2, 3, 1, 5], [6, 2, 6, 1, 5], [4] * 5:
+        with pytest.raises(ValueError, match=r"every batch alike|examples of 'lengths' are all"):
+            to_onnx(Trimmed(), {"x": normal(5, 6), "lengths": np.array(lengths)})
+
+
+def test_integers_come_from_pytorch_exactly():
+    torch, model = pytest.importorskip("torch"), nn.Module()
+    model.count = nn.Buffer(np.zeros(1, np.int64))
+    load_torch(model, {"count": torch.tensor([2**53 + 1])})
+    assert model.count.item() == 2**53 + 1
+
+
 def twins(kind):
     """The same layers in both engines, an input, and how to run PyTorch's on it."""
     torch = pytest.importorskip("torch")

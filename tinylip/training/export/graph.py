@@ -1,8 +1,8 @@
 """An ONNX graph under construction, and the traced values that it is built from.
 
-The model is run on two different batches, of 2 and of 3 examples. A size that differs between the
-runs follows the batch, and the two samples give its formula, a·N + b. A constant that differs was
-computed from the input behind autograd's back, and exporting it would be silently wrong.
+The model is run on two different batches, of N and of N + 1 examples. A size that differs between
+the runs follows the batch, and the two samples give its formula, a·N + b. A constant that differs
+was computed from the input behind autograd's back, and exporting it would be silently wrong.
 """
 
 from __future__ import annotations
@@ -18,7 +18,11 @@ from tinylip.errors import InputError
 from tinylip.tensor import Tensor
 from tinylip_kernels import Array
 
-BATCH_SIZES = 2, 3
+DEPENDS_ON_BATCH = (
+    "it does not treat every batch alike. It slices the batch axis at a fixed place, as x[:4] "
+    "does, or takes a size or a branch from the batch, as len(x) // 2 and lengths.max() do. "
+    "Do that outside the model"
+)
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ class Value:
         if not (
             small and large and small.name == large.name and len(small.inputs) == len(large.inputs)
         ):
-            raise cannot_export("it runs different ops for different batches")
+            raise cannot_export(DEPENDS_ON_BATCH)
         return list(map(Value, small.inputs, large.inputs))
 
     def settings(self, name: str) -> tuple[Any, Any]:
@@ -71,6 +75,7 @@ class Graph:
         self.names = dict(inputs)
         self.nodes: list[Any] = []
         self.weights: list[Any] = []
+        self.traced_batch = len(next(iter(inputs)).small)
         self.batch = self.add("Shape", next(iter(inputs.values())), start=0, end=1)
 
     def add(self, op: str, *inputs: str | Value | Array, **attributes: Any) -> str:
@@ -106,7 +111,10 @@ class Graph:
             )
         ]
         if not ((small == one).all() and (large == one).all()):
-            raise cannot_export("it computes from its input with raw arrays instead of Tensor ops")
+            raise cannot_export(
+                "a constant changes with the batch. Compute it with Tensor ops, not with raw "
+                "arrays or len(x)"
+            )
         if small.shape == large.shape:
             return self.name(small)
         return self.add("Expand", one, self.sizes(small.shape, large.shape))
@@ -120,7 +128,7 @@ class Graph:
     def sizes(self, small: Sequence[int], large: Sequence[int]) -> str:
         """Integers that may depend on the batch size, given what they were in the two runs."""
         slope = np.array(large, np.int64) - np.array(small, np.int64)
-        offset = np.array(small, np.int64) - BATCH_SIZES[0] * slope
+        offset = np.array(small, np.int64) - self.traced_batch * slope
         if not slope.any():
             return self.name(offset)
         return self.add("Add", self.add("Mul", self.batch, slope), offset)

@@ -42,9 +42,7 @@ def to_torch(model: nn.Module, convert: Callable[[Array], Any] = np.asarray) -> 
 def load_torch(model: nn.Module, state: Mapping[str, Any]) -> None:
     """Take a PyTorch `state_dict()`. Nothing changes unless all the names and shapes match."""
     given = {
-        name: np.asarray(x.detach().cpu().double() if hasattr(x, "cpu") else x)
-        for name, x in state.items()
-        if not name.endswith("num_batches_tracked")
+        name: _as_array(x) for name, x in state.items() if not name.endswith("num_batches_tracked")
     }
     links = list(_links(model))
     shapes = {link.name: link.places.shape for link in links}
@@ -57,14 +55,24 @@ def load_torch(model: nn.Module, state: Mapping[str, Any]) -> None:
     if faults:
         raise ValueError(f"the PyTorch state does not fit this model: {listing(faults, 8)}")
 
-    sums = {link.tensor: np.zeros(link.tensor.size + 1) for link in links}
+    sums = {
+        x: np.zeros(x.size + 1, np.float64 if x.dtype.kind == "f" else x.dtype) for _, x, _ in links
+    }
     for name, x, places in links:
         if "bias_hh" in name:  # PyTorch's second bias adds to the first, but for the GRU's b_hn
             first = next(link for link in links if link.name == name.replace("bias_hh", "bias_ih"))
             sums[first.tensor][first.places] += np.where(places < 0, given[name], 0)
-        sums[x][places] += given[name]
+        sums[x][places] += given[name].astype(sums[x].dtype)
     for x, values in sums.items():
         x.assign(values[:-1].reshape(x.shape))
+
+
+def _as_array(x: Any) -> Array:
+    """Floats are widened, since NumPy has no bfloat16. Integers stay integers, and so exact."""
+    if hasattr(x, "cpu"):
+        x = x.detach().cpu()
+        x = x.double() if x.is_floating_point() else x
+    return np.asarray(x)
 
 
 def _links(model: nn.Module) -> Iterator[Link]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tinylip.training.export.graph import Graph, Value, cannot_export
+from tinylip.training.export.graph import DEPENDS_ON_BATCH, Graph, Value, cannot_export
 from tinylip_kernels import Array
 from tinylip_kernels.geometry import GATES, STATES, Window, pool_counts, unfold
 
@@ -27,12 +27,15 @@ def _integers(*values: int) -> Array:
     return np.array(values, np.int64)
 
 
+def _reshaped(graph: Graph, y: Value, x: Value | str) -> str:
+    """Without `allowzero`, ONNX would read a size of 0 as "keep this axis as it is"."""
+    return graph.add("Reshape", x, graph.shape_of(y), allowzero=1)
+
+
 def _reduction(op: str) -> Rule:
     def rule(graph: Graph, y: Value, x: Value) -> str:
-        axes = np.flatnonzero(np.array(y.setting("kept")) == 1).astype(np.int64)
-        return graph.add(
-            "Reshape", graph.add(op, x, axes, noop_with_empty_axes=1), graph.shape_of(y)
-        )
+        axes = np.flatnonzero(np.max(y.settings("kept"), axis=0) == 1).astype(np.int64)
+        return _reshaped(graph, y, graph.add(op, x, axes, noop_with_empty_axes=1))
 
     return rule
 
@@ -54,6 +57,12 @@ def _index(graph: Graph, y: Value, x: Value) -> str:
         at = parts.index(...) if ... in parts else len(parts)
         before, after = parts[:at], parts[at + 1 :]
         parts = [*before, *[slice(None)] * (len(shape) - len(before) - len(after)), *after]
+        for part, size, grows in zip(parts, shape, follows_batch, strict=True):
+            numbers = (part.start, part.stop, part.step) if isinstance(part, slice) else ()
+            if grows and any(abs(number or 0) > max(size, 1) for number in numbers):
+                raise cannot_export(
+                    DEPENDS_ON_BATCH
+                )  # it is cut short here, but not in a larger batch
         spans = [
             (part if isinstance(part, slice) else slice(part, part + 1 or None)).indices(size)
             for part, size in zip(parts, shape, strict=True)
@@ -62,9 +71,10 @@ def _index(graph: Graph, y: Value, x: Value) -> str:
         return [(start, stop if stop >= 0 else -(2**40), step) for start, stop, step in spans]
 
     shapes = x.small.shape, x.large.shape
+    follows_batch = np.not_equal(*shapes)
     small, large = (np.array(each).T for each in map(bounds, y.settings("index"), shapes))
     starts, stops, steps = map(graph.sizes, small, large)
-    return graph.add("Reshape", graph.add("Slice", x, starts, stops, "", steps), graph.shape_of(y))
+    return _reshaped(graph, y, graph.add("Slice", x, starts, stops, "", steps))
 
 
 def _stack(graph: Graph, y: Value, *parts: Value) -> str:
@@ -217,7 +227,7 @@ RULES: dict[str | None, Rule] = {
     "log softmax": _along_axis("LogSoftmax"),
     "sum": _reduction("ReduceSum"),
     "max": _reduction("ReduceMax"),
-    "reshape": lambda graph, y, x: graph.add("Reshape", x, graph.shape_of(y)),
+    "reshape": _reshaped,
     "broadcast": lambda graph, y, x: graph.add("Expand", x, graph.shape_of(y)),
     "transpose": _transpose,
     "index": _index,

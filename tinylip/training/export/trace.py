@@ -3,20 +3,24 @@
 from collections.abc import Mapping
 from copy import deepcopy
 from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 
-from tinylip import nn
+from tinylip import nn, random
 from tinylip.autograd import set_recording
 from tinylip.errors import InputError
 from tinylip.tensor import Tensor
-from tinylip.training.export.graph import BATCH_SIZES, Graph, Value, cannot_export
+from tinylip.training.export.graph import DEPENDS_ON_BATCH, Graph, Value, cannot_export
 from tinylip.training.export.rules import RULES, element_type, sources
 from tinylip_kernels import Array
 
 OPSET, IR_VERSION = 18, 8  # of 2023, which runtimes widely support
+FEWEST_EXAMPLES = 5  # for batches of 2 and of 3 with none in common
+LARGE_BATCH_VALUES = 2**18  # of input, in a batch of 8 to 256 examples
 
 
+@random.preserved()
 def to_onnx(
     model: nn.Module,
     inputs: Mapping[str, Array],
@@ -33,19 +37,59 @@ def to_onnx(
         raise InputError("writing ONNX needs the onnx package: pip install 'tinylip[onnx]'")
     from onnx import checker, helper
 
-    if min(map(len, inputs.values())) < sum(BATCH_SIZES):
-        raise ValueError(f"tracing a model needs {sum(BATCH_SIZES)} examples of each input")
+    examples = {name: np.asarray(x) for name, x in inputs.items()}
+    if min(map(len, examples.values())) < FEWEST_EXAMPLES:
+        raise ValueError(f"tracing a model needs {FEWEST_EXAMPLES} examples of each input")
+    for name, x in examples.items():
+        if x.dtype.kind != "f" and (x == x[0]).all():  # such as lengths
+            raise ValueError(
+                f"the examples of '{name}' are all the same, so what the model computes from them "
+                "would pass for a constant. Give examples that differ"
+            )
     # With the weights frozen, the graph holds just the ops that depend on an input.
     model = deepcopy(model).to("cpu").eval().freeze()
-    first, last = BATCH_SIZES
+    graph = _translated(*_traced(model, examples, batch=2), output)
+
+    # Two sizes cannot tell a constant from len(x) // 2 or min(len(x), 4). Other sizes can.
+    values = sum(x[0].size for x in examples.values())
+    for batch in 1, int(np.clip(LARGE_BATCH_VALUES // max(values, 1), 8, 256)):
+        try:
+            trace = _traced(model, examples, batch)
+        except (ValueError, IndexError):
+            continue  # the model itself does not take a batch of this size
+        if _translated(*trace, output) != graph:
+            raise cannot_export(DEPENDS_ON_BATCH)
+
+    file = helper.make_model(
+        graph,
+        producer_name="tinylip",
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=IR_VERSION,
+    )
+    helper.set_model_props(file, dict(metadata or {}))
+    checker.check_model(file, full_check=True)
+    return bytes(file.SerializeToString())
+
+
+def _traced(
+    model: nn.Module, examples: Mapping[str, Array], batch: int
+) -> tuple[dict[Value, str], Value]:
+    """The model's arguments and its result, for `batch` examples and for the next `batch` + 1."""
+    rows = np.split(np.arange(batch, 3 * batch + 1), [batch])  # each size starts elsewhere
     arguments = {
-        Value(Tensor(array[:first]), Tensor(array[first : first + last])): name
-        for name, array in ((name, np.asarray(x)) for name, x in inputs.items())
+        Value(*(Tensor(array.take(each, axis=0, mode="wrap")) for each in rows)): name
+        for name, array in examples.items()
     }
     for x in arguments:
         x.small.requires_grad = x.large.requires_grad = True
     with set_recording(True):
         result = Value(model(*(x.small for x in arguments)), model(*(x.large for x in arguments)))
+    return arguments, result
+
+
+def _translated(arguments: dict[Value, str], result: Value, output: str) -> Any:
+    """ONNX's graph. It is the same whatever the batch size, if it is right for all of them."""
+    from onnx import helper
 
     graph = Graph(arguments)
     for y, its_inputs in _steps(result):
@@ -54,19 +98,12 @@ def to_onnx(
 
     def described(x: Value, name: str) -> object:
         sizes = zip(x.small.shape, x.large.shape, strict=True)
-        shape = [a if a == b else "batch" if (a, b) == BATCH_SIZES else None for a, b in sizes]
+        batches = graph.traced_batch, graph.traced_batch + 1
+        shape = [a if a == b else "batch" if (a, b) == batches else None for a, b in sizes]
         return helper.make_tensor_value_info(name, element_type(x.small.dtype), shape)
 
     ends = [described(*each) for each in arguments.items()], [described(result, output)]
-    file = helper.make_model(
-        helper.make_graph(graph.nodes, "tinylip", *ends, graph.weights),
-        producer_name="tinylip",
-        opset_imports=[helper.make_opsetid("", OPSET)],
-        ir_version=IR_VERSION,
-    )
-    helper.set_model_props(file, dict(metadata or {}))
-    checker.check_model(file, full_check=True)
-    return bytes(file.SerializeToString())
+    return helper.make_graph(graph.nodes, "tinylip", *ends, graph.weights)
 
 
 def _steps(result: Value) -> list[tuple[Value, list[Value]]]:
