@@ -30,11 +30,12 @@ def preserved() -> Iterator[None]:
 
     Whatever seeds for its own purposes runs in this, so the caller's numbers stay the caller's.
     """
-    state = get_state()
+    state = generator.bit_generator.state
+    keys = {device: key.copy() for device, key in _keys.items()}  # each stays on its device
     try:
         yield
     finally:
-        set_state(state)
+        _restore(state, keys)
 
 
 def next_key(device: str) -> Array:
@@ -51,9 +52,13 @@ def get_state() -> dict[str, Any]:
 
 
 def set_state(state: dict[str, Any]) -> None:
-    generator.bit_generator.state = state["generator"]
-    for device in state["keys"]:  # a GPU's key waits on the host until it is first used
+    keys = {device: np.array(key, np.uint32) for device, key in state["keys"].items()}
+    _restore(state["generator"], keys)
+
+
+def _restore(generator_state: Any, keys: dict[str, Array]) -> None:
+    generator.bit_generator.state = generator_state
+    for device in keys:  # a GPU's key waits on the host until it is first used
         _keys.setdefault(device, np.zeros(2, np.uint32))
     for device, key in _keys.items():
-        saved = state["keys"].get(device, state["keys"]["cpu"])
-        key[...] = to_device(np.array(saved, np.uint32), device_of(key))
+        key[...] = to_device(keys.get(device, keys["cpu"]), device_of(key))

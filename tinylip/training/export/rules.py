@@ -60,9 +60,8 @@ def _index(graph: Graph, y: Value, x: Value) -> str:
         for part, size, grows in zip(parts, shape, follows_batch, strict=True):
             numbers = (part.start, part.stop, part.step) if isinstance(part, slice) else ()
             if grows and any(abs(number or 0) > max(size, 1) for number in numbers):
-                raise cannot_export(
-                    DEPENDS_ON_BATCH
-                )  # it is cut short here, but not in a larger batch
+                # The slice is cut short here, but would not be in a larger batch.
+                raise cannot_export(DEPENDS_ON_BATCH)
         spans = [
             (part if isinstance(part, slice) else slice(part, part + 1 or None)).indices(size)
             for part, size in zip(parts, shape, strict=True)
