@@ -250,7 +250,8 @@ def test_a_function_may_return_its_loss_and_gradients():
     # This one would also run on Tensors, where autograd would hide the mistake.
     assert "constant factor" in tl.gradcheck(lambda x: ((x * x).sum(), x), VECTOR).cause
     assert "shape (4,), not (4, 4)" in tl.gradcheck(lambda x: (np.exp(x).sum(), x[0]), W).problem
-    assert tl.gradcheck(lambda x: (x.sum(), x[0]), W)
+    assert tl.gradcheck(lambda x: (x.sum(), x[0]), tl.Tensor(W))
+    assert tl.gradcheck(lambda x: (x.sum(), x.mean()), W)
 
 
 def test_binary_targets_of_0_and_1_are_checked_from_inside_their_range():

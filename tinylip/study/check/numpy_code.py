@@ -76,9 +76,8 @@ def from_loss_and_gradients(function: Function, arguments: Sequence[Any]) -> Rea
         return None
     places = _matched(gradients, arguments)
     if places is None:
-        as_tensors = [Tensor(x) if _is_floats(x) else x for x in arguments]
-        if list(tensors_in(_attempt(function, as_tensors))):
-            return None  # a function of Tensors with several results
+        if not any(map(np.ndim, gradients)):
+            return None  # several numbers, such as a sum and a mean
         floats = [place for place, x in enumerate(arguments) if _is_floats(x)]
         places = floats[: len(gradients)]  # the check goes on to report the wrong shape
 
