@@ -7,7 +7,7 @@ from functools import cache
 
 import pytest
 
-from tinylip import random
+from tinylip import random, use_backend
 from tinylip_kernels.cuda import CudaUnavailableError, device, launch
 
 from . import emulator
@@ -35,9 +35,13 @@ def _on(emulated):
 
 @pytest.fixture(autouse=True)
 def cuda_device(request):
-    """`@pytest.mark.emulated` asks for the emulator even where there is a GPU."""
+    """`@pytest.mark.emulated` asks for the emulator even where there is a GPU.
+
+    Host arrays get the reference kernels, which need neither Numba nor time to compile.
+    """
     if request.node.get_closest_marker("cuda") is None:
         yield
         return
-    with _on(emulated=request.node.get_closest_marker("emulated") or not has_gpu()):
+    emulated = request.node.get_closest_marker("emulated") or not has_gpu()
+    with _on(emulated), use_backend("reference"):
         yield

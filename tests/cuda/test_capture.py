@@ -1,10 +1,13 @@
 """Training on CUDA follows the CPU, and a replayed step is the same as an ordinary one."""
 
+import gc
+
 import numpy as np
 import pytest
 
 import tinylip as tl
 from tinylip import nn, ops, optim
+from tinylip_kernels.cuda.device import cupy
 
 from .emulator import memory
 
@@ -66,8 +69,7 @@ class Trainer:
 @pytest.mark.parametrize("build", [cnn3d, lstm])
 def test_training_follows_the_cpu_and_its_replay_is_exact(build):
     sizes = [3] * 5
-    with tl.use_backend("reference"):
-        expected = Trainer(build, "cpu").train(sizes)
+    expected = Trainer(build, "cpu").train(sizes)
     eager = Trainer(build)
     losses = eager.train(sizes)
     np.testing.assert_allclose(losses, expected, rtol=1e-4)
@@ -154,8 +156,7 @@ def test_ops_that_cupy_could_not_record_are_replayed():
 
 def test_on_the_host_the_step_just_runs():
     trainer = Trainer(dense, "cpu", wrap=tl.capture)
-    with tl.use_backend("reference"):
-        assert trainer.train([3] * 4) == Trainer(dense, "cpu").train([3] * 4)
+    assert trainer.train([3] * 4) == Trainer(dense, "cpu").train([3] * 4)
     assert trainer.python_runs == 4
 
 
@@ -199,3 +200,20 @@ def test_a_running_total_can_be_assigned():
 def test_an_argument_that_wants_a_gradient_is_refused():
     with pytest.raises(ValueError, match="detach"):
         tl.capture(lambda x: x)(tl.Tensor([1.0], requires_grad=True).to("cuda"))
+
+
+def test_a_dropped_graph_frees_its_memory_also_where_gradients_outlive_it(monkeypatch):
+    cuda = cupy().cuda
+    pool = cuda.MemoryPool()
+    monkeypatch.setattr(cuda, "MemoryPool", lambda: pool)
+    trainer = Trainer(lstm, wrap=tl.capture)
+    trainer.train([3] * 3)
+    model, held = trainer.model, pool.total_bytes()
+    gradients = [x.grad.numpy() for x in model.parameters()]
+
+    del trainer
+    gc.collect()
+    assert 0 < pool.total_bytes() < held
+    np.testing.assert_equal([x.grad.numpy() for x in model.parameters()], gradients)
+    model.zero_grad()
+    assert pool.total_bytes() == 0

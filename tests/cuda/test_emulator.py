@@ -59,33 +59,6 @@ def test_an_argument_of_the_wrong_size_is_caught():
         run(0, np.int32(0), None)
 
 
-@pytest.mark.parametrize(
-    "misuse",
-    [
-        lambda x: x + np.ones(3),
-        lambda x: np.concatenate([x, np.ones(3)]),
-        lambda x: np.asarray(x),
-        lambda x: x.__setitem__(..., np.ones(3)),
-        lambda x: np.zeros_like(x, shape=()),
-        lambda x: x.sum(where=x > 0),
-        lambda x: np.median(x),
-    ],
-)
-def test_what_cupy_refuses_or_gets_wrong_is_refused(misuse):
-    with pytest.raises(TypeError):
-        misuse(cuda.upload(np.ones(3)))
-
-
-@pytest.mark.parametrize(
-    "misuse",
-    [bool, lambda x: x[x > 0], lambda x: x[[0]], lambda x: x @ x, lambda x: np.stack([x] * 9)],
-)
-def test_what_cannot_be_recorded_is_refused(misuse):
-    x = cuda.upload(np.ones(1))
-    with pytest.raises(RuntimeError, match="captur"):
-        cuda.Graph(lambda: misuse(x))
-
-
 def test_a_graph_runs_only_when_replayed_and_keeps_no_input_alive():
     inputs = [cuda.upload(np.ones(1))]
     graph = cuda.Graph(lambda: cuda.relu(inputs[0] * 2 + 1))

@@ -32,12 +32,11 @@ def train(model, shape, device, count=12, **settings):
     examples = Examples.of(clips, generator.integers(2, size=count))
     validation = Examples.of(*(array[:2] for array in examples.arrays))
     settings = Settings(**{"epochs": 2, "batch_size": 4, "lr": 0.003} | settings)
-    with tl.use_backend("reference"):
-        history = fit(
-            model,
-            Phase("all", model, classification(model), examples, validation, settings),
-            device=device,
-        )
+    history = fit(
+        model,
+        Phase("all", model, classification(model), examples, validation, settings),
+        device=device,
+    )
     return [[row[part]["loss"] for part in ("train", "validation")] for row in history]
 
 
@@ -79,9 +78,8 @@ def test_every_model_gives_the_gradients_of_the_cpu_when_replayed(name):
             model.zero_grad()
             ops.tanh(model(clips)).mean().backward()
 
-        with tl.use_backend("reference"):
-            for _ in range(2):
-                step(clips.to(device))
+        for _ in range(2):
+            step(clips.to(device))
         found = [x.grad.numpy().ravel() for x in model.parameters() if x.grad is not None]
         grads[device] = np.concatenate(found)
     assert np.linalg.norm(grads["cuda"] - grads["cpu"]) < 1e-3 * np.linalg.norm(grads["cpu"])
@@ -91,12 +89,13 @@ def test_every_model_gives_the_gradients_of_the_cpu_when_replayed(name):
 @pytest.mark.parametrize("name", MODELS)
 def test_every_recipe_trains_as_on_the_cpu(name, word_data):
     """With its own augmentation, objective and phases, on batches small enough to emulate."""
+    if name == "lipnet":
+        pytest.importorskip("rapidfuzz")  # scores its sentences
     data = word_data.select(words=word_data.labels[:2], speakers=word_data.speakers[:1])
     options = {"epochs": 1, "batch_size": 2, "frames": 8}
     losses = {}
     for device in ("cpu", "cuda"):
-        with tl.use_backend("reference"):
-            run = lipreading.train(data, None, name, device=device, **options)
+        run = lipreading.train(data, None, name, device=device, **options)
         losses[device] = [row["train"]["loss"] for row in run.history]
     np.testing.assert_allclose(losses["cuda"], losses["cpu"], rtol=1e-2)
 
@@ -106,12 +105,9 @@ def test_a_run_trained_on_one_device_loads_on_the_other(
     command, word_data, tmp_path, trains, reads
 ):
     run, options = tmp_path / "run", ("--model", "cnn3d-toy", "--epochs", 2)
-    with tl.use_backend("reference"):
-        status, _, err = command(
-            "train", word_data.path, "--out", run, *options, "--device", trains
-        )
-        assert status == 0, err
-        status, out, err = command("evaluate", run, "--json", "--device", reads)
+    status, _, err = command("train", word_data.path, "--out", run, *options, "--device", trains)
+    assert status == 0, err
+    status, out, err = command("evaluate", run, "--json", "--device", reads)
     assert status == 0, err
     got, expected = json.loads(out), json.loads((run / "evaluation.json").read_text())
     assert got["accuracy"] == expected["accuracy"]

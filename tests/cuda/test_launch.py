@@ -18,17 +18,6 @@ def test_back_end_has_the_kernels_of_the_reference_with_their_signatures():
         assert inspect.signature(getattr(cuda, name)) == inspect.signature(getattr(reference, name))
 
 
-def test_the_stand_in_offers_nothing_that_cupy_lacks():
-    cupy, arrays = pytest.importorskip("cupy"), emulator.arrays
-    offered = [
-        (cupy, arrays.UFUNCS | arrays.FUNCTIONS | {*emulator.__all__} - {"KernelFault"}),
-        (cupy.ndarray, arrays.METHODS | arrays.ATTRIBUTES),
-        (cupy.cuda, vars(emulator.cuda)),
-        (cupy.cuda.runtime, vars(emulator.cuda.runtime)),
-    ]
-    assert [name for real, names in offered for name in names if not hasattr(real, name)] == []
-
-
 @pytest.mark.cuda
 @pytest.mark.parametrize(
     ("arguments", "error", "message"),

@@ -27,8 +27,7 @@ def value_and_derivatives(case, device, dtype):
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-4), (np.float64, 1e-10)])
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_op_matches_reference(case, dtype, tolerance):
-    with tl.use_backend("reference"):
-        expected = value_and_derivatives(case, "cpu", dtype)
+    expected = value_and_derivatives(case, "cpu", dtype)
     for got, want in zip(value_and_derivatives(case, "cuda", dtype), expected, strict=True):
         np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance, strict=True)
 
@@ -84,8 +83,7 @@ def test_state_moves_between_devices_in_the_middle_of_training():
             state = model.state_dict(), optimizer.state_dict()
         return np.concatenate([x.numpy().ravel() for x in state[0].values()])
 
-    with tl.use_backend("reference"):
-        np.testing.assert_allclose(train(["cuda", "cpu", "cuda"]), train(["cpu"] * 3), atol=1e-5)
+    np.testing.assert_allclose(train(["cuda", "cpu", "cuda"]), train(["cpu"] * 3), atol=1e-5)
 
 
 def test_saved_dropout_key_is_taken_up_by_a_process_that_has_not_used_the_gpu_yet():

@@ -63,6 +63,8 @@ def use_gpu(place: int) -> None:
 
 
 def upload(array: Array) -> Array:
+    if array.ndim == 0:  # CuPy would use `fill`, and lose the sign of −0.0
+        return full((), array[()], array.dtype.newbyteorder("="))
     return cast(Array, cupy().asarray(array, order="C"))
 
 

@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 from tinylip_kernels import Array
 
 from .device import cupy
+from .graph_memory import allocator_for
 
 Result = TypeVar("Result")
 
@@ -23,13 +24,9 @@ class Graph(Generic[Result]):
 
     def __init__(self, work: Callable[[], Result]) -> None:
         cuda = cupy().cuda
-        # A graph holds bare addresses. Its temporaries come from a pool that nobody else can draw
-        # on, and CuPy leaks a pool's free blocks unless they are handed back.
-        pool = cuda.MemoryPool()
-        weakref.finalize(self, pool.free_all_blocks).atexit = False
         self._stream = stream = cuda.Stream(non_blocking=True)  # the default one cannot record
         self._needed: list[weakref.ref[Array]] = []
-        with stream, cuda.using_allocator(pool.malloc):
+        with stream, cuda.using_allocator(allocator_for(self)):
             stream.begin_capture()
             token = _needed.set(self._needed)
             try:

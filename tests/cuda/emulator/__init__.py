@@ -3,6 +3,7 @@
     kernels.py, dialect.h    compile a source with g++, and launch it as CuPy would
     threads.h, runtime.cpp   run each thread as a fiber, and check each access to memory
     arrays.py, memory.py     device arrays, streams and graphs
+    features.py              the functions and arguments that device arrays may be used with
 
 Within `installed()`, this package is what the back end takes for CuPy. It says nothing of speed.
 """
@@ -48,8 +49,10 @@ class Device:
 
 cuda = SimpleNamespace(
     Device=Device,
+    MemoryPointer=memory.MemoryPointer,
     MemoryPool=memory.MemoryPool,
     Stream=memory.Stream,
+    UnownedMemory=memory.UnownedMemory,
     get_current_stream=memory.get_current_stream,
     using_allocator=memory.using_allocator,
     runtime=SimpleNamespace(

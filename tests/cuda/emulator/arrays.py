@@ -1,39 +1,23 @@
 """A strict stand-in for `cupy.ndarray`, with NumPy doing the arithmetic.
 
-It offers only what is listed here, and each entry was checked against CuPy 14's source. Where
-CuPy quietly does something other than NumPy does, this raises an error.
+It offers only what `features.py` lists. Where CuPy quietly does something other than NumPy does,
+this does the same or raises an error. `test_stand_in.py` holds both to one table of such cases.
 """
 
 import operator
-from functools import partialmethod
+from functools import partial, partialmethod
 from types import SimpleNamespace
 
 import numpy as np
 
 from . import memory
+from .features import ATTRIBUTES, FLAGS, FUNCTIONS, METHODS, UFUNC_KEYWORDS, UFUNCS
 from .memory import Allocation, enqueue
 
-# fmt: off
-UFUNCS = {
-    "absolute", "add", "bitwise_and", "bitwise_or", "bitwise_xor", "ceil", "cos", "divide", "equal",
-    "exp", "floor", "floor_divide", "greater", "greater_equal", "invert", "isfinite", "isinf",
-    "isnan", "less", "less_equal", "log", "log1p", "logical_and", "logical_not", "logical_or",
-    "matmul", "maximum", "minimum", "multiply", "negative", "not_equal", "power", "remainder",
-    "rint", "sign", "sin", "sqrt", "square", "subtract", "tanh",
-}
-FUNCTIONS = {
-    "argmax", "argsort", "broadcast_to", "clip", "concatenate", "cumsum", "empty_like",
-    "expand_dims", "flip", "full_like", "mean", "moveaxis", "ones_like", "shape", "stack", "sum",
-    "take_along_axis", "where", "zeros_like",
-}
-METHODS = {
-    "all", "any", "argmax", "argmin", "astype", "clip", "copy", "cumsum", "max", "mean", "min",
-    "ravel", "reshape", "squeeze", "std", "sum", "swapaxes", "take", "transpose", "var", "view",
-}
-ATTRIBUTES = {"dtype", "flags", "itemsize", "nbytes", "ndim", "shape", "size", "strides"}
-# fmt: on
-_NUMPY_ONLY_KEYWORDS = {"initial", "like", "subok", "where"}
 _SCALARS = (bool, int, float, np.generic)
+# These may give a transposed result for a transposed input. All others give C order.
+_KEEP_LAYOUT = {"astype", "copy", "empty_like", "full_like", "ones_like", "zeros_like"}
+_KEEP_LAYOUT |= {"max", "mean", "min", "sum"}
 
 
 class ndarray:
@@ -44,10 +28,20 @@ class ndarray:
         if name in ATTRIBUTES:
             return getattr(self.values, name)
         if name in METHODS:
-            return lambda *args, **kwargs: _compute(
-                getattr(np.ndarray, name), self, *args, **kwargs
-            )
+            return partial(self._method, name)
         raise AttributeError(f"ndarray.{name} is not among the CuPy features known to work")
+
+    def _method(self, name, *args, **kwargs):
+        _check_call(name, METHODS[name], self, *args, **kwargs)
+        if name in ("reshape", "transpose"):  # a host array may give the sizes or the axes
+            args = [x.tolist() if isinstance(x, np.ndarray) else x for x in args]
+        if name == "take":
+            args = [_uploaded(x) for x in args]
+        return _compute(getattr(np.ndarray, name), self, *args, **kwargs)
+
+    @property
+    def flags(self):
+        return SimpleNamespace(**{name: getattr(self.values.flags, name) for name in FLAGS})
 
     @property
     def __cuda_array_interface__(self):
@@ -69,10 +63,19 @@ class ndarray:
     def __array_ufunc__(self, ufunc, method, *inputs, out=None, **kwargs):
         if not all(isinstance(x, (ndarray, np.ndarray, *_SCALARS)) for x in inputs):
             return NotImplemented
+        if (ufunc, method) == (np.add, "at"):
+            return add.at(*inputs)
         if ufunc.__name__ not in UFUNCS or method != "__call__":
             raise TypeError(f"{ufunc.__name__}.{method} is not among the features known to work")
+        if refused := kwargs.keys() - UFUNC_KEYWORDS:
+            raise TypeError(f"CuPy's ufuncs do not take {refused}")
         if ufunc is np.matmul and memory.is_recording():
             raise NotImplementedError("calling cuBLAS API during stream capture is unsupported")
+        if (
+            ufunc in (np.floor_divide, np.remainder)
+            and np.result_type(*_unwrap(inputs, [])).kind == "f"
+        ):
+            raise TypeError(f"on floats, CuPy's {ufunc.__name__} rounds in another way")
         if out is None:
             return _compute(ufunc, *inputs, **kwargs)
         _update(lambda *arrays: ufunc(*arrays, **kwargs), *inputs, *out)
@@ -82,21 +85,41 @@ class ndarray:
         name = function.__name__
         if name not in FUNCTIONS:
             raise TypeError(f"numpy.{name} is not among the CuPy features known to work")
-        if name.endswith("_like") and kwargs.get("shape") in ((), 0):
+        _check_call(name, FUNCTIONS[name], *args, **kwargs)
+        if name.endswith("_like") and kwargs.get("shape") in ((), [], 0) and args[0].ndim:
             raise TypeError(f"CuPy's {name} ignores a shape of () or 0")
-        if name == "where" and not (len(args) == 3 and isinstance(args[0], ndarray)):
-            raise TypeError("CuPy's where needs a device array as its condition, and two choices")
-        if name in ("concatenate", "stack") and len(args[0]) > 8:
-            memory.transfer("uploads")  # CuPy sends the GPU a table of pointers
+        if name in ("clip", "full_like", "where") and any(
+            isinstance(x, list | tuple) for x in args
+        ):
+            raise TypeError(f"CuPy's {name} takes device arrays and numbers, but no lists")
+        if name == "where" and not isinstance(args[0], ndarray):
+            raise TypeError("CuPy's where needs a device array as its condition")
+        if name in ("concatenate", "stack"):
+            if not all(isinstance(x, ndarray) for x in args[0]):
+                raise TypeError(f"CuPy's {name} joins device arrays alone")
+            if len(args[0]) > 8:
+                memory.transfer("uploads")  # CuPy sends the GPU a table of pointers
+        if name == "broadcast_to" and np.min(kwargs.get("shape", args[-1]), initial=0) < 0:
+            raise AssertionError("CuPy would make an array of negative size, and not check it")
+        if name == "argsort":
+            memory.refuse_while_recording("sorts, which wait for the GPU,")
         return self.shape if name == "shape" else _compute(function, *args, **kwargs)
 
     def __getitem__(self, index):
         return _compute(operator.getitem, self, _index(index))
 
     def __setitem__(self, index, value):
-        _update(operator.setitem, self, _index(index), value)
+        index = _index(index)
+        if any(isinstance(part, ndarray) for part in index):
+            if not isinstance(value, ndarray):
+                value = asarray(np.asarray(value, self.dtype))
+        elif not isinstance(value, ndarray):
+            return self[index].fill(value)
+        return _update(operator.setitem, self, index, value)
 
     def fill(self, value):
+        if np.ndim(value):
+            raise ValueError("non-scalar numpy.ndarray cannot be used for fill")
         cleared = value == 0 and self.flags.c_contiguous  # CuPy's memset loses the sign of −0.0
         _update(np.ndarray.fill, self, 0 if cleared else value)
 
@@ -104,13 +127,23 @@ class ndarray:
         memory.transfer("downloads")
         return self.values.copy()
 
-    def _on_host(self, function):
-        return function(self.get())
+    def __copy__(self):
+        return self.copy()
 
-    item = partialmethod(_on_host, np.ndarray.item)
+    def __deepcopy__(self, memo):
+        return self.copy()
+
+    def __reduce__(self):
+        return asarray, (self.get(),)
+
+    def _on_host(self, function, *args):
+        return function(self.get(), *args)
+
+    item = partialmethod(_on_host, lambda values: values.item())
     tolist = partialmethod(_on_host, np.ndarray.tolist)
     __bool__ = partialmethod(_on_host, bool)
     __float__ = partialmethod(_on_host, float)
+    __format__ = partialmethod(_on_host, format)
     __int__ = partialmethod(_on_host, int)
     __repr__ = partialmethod(_on_host, repr)
 
@@ -143,9 +176,15 @@ add = SimpleNamespace(at=lambda x, index, values: _update(np.add.at, x, _index(i
 def asarray(array, order=None):
     if isinstance(array, ndarray):
         return array
-    memory.transfer("uploads")
-    uploaded = empty(np.shape(array), np.asarray(array).dtype)
-    uploaded.values[...] = array
+    array = np.asarray(array)
+    if array.dtype.char not in "?bhilqBHILQefdFD":
+        raise ValueError(f"Unsupported dtype {array.dtype}")
+    uploaded = empty(array.shape, array.dtype.newbyteorder("="))
+    if array.ndim == 0:
+        uploaded.fill(array[()])
+    else:
+        memory.transfer("uploads")
+        uploaded.values[...] = array
     return uploaded
 
 
@@ -153,10 +192,16 @@ def asnumpy(array):
     return array.get()
 
 
+def _check_call(name, signature, /, *args, **kwargs):
+    try:
+        signature(*args, **kwargs)
+    except TypeError as error:
+        problem = str(error).partition("() ")[2]
+        raise TypeError(f"as far as it is known to work in CuPy, {name}() {problem}") from None
+
+
 def _compute(function, *args, **kwargs):
     """The result of a NumPy function: a view of an input, or else new device memory."""
-    if refused := _NUMPY_ONLY_KEYWORDS & kwargs.keys():
-        raise TypeError(f"CuPy does not take {refused}")
     inputs = []
     args, kwargs = _unwrap(args, inputs), {k: _unwrap(v, inputs) for k, v in kwargs.items()}
     with np.errstate(all="ignore"):
@@ -171,10 +216,11 @@ def _compute(function, *args, **kwargs):
         if result.base is not None and result.base is x.values.base:
             return x if result is x.values else ndarray(result, x.allocation)
 
-    # Like CuPy, keep a transposed layout, so that code which assumes C order is caught.
-    transposed = result.flags.fnc
-    output = empty(result.T.shape if transposed else result.shape, result.dtype)
-    values = output.values.T if transposed else output.values
+    axes = list(range(result.ndim))  # in the order in which they lie in memory
+    if function.__name__ in _KEEP_LAYOUT:
+        axes.sort(key=lambda axis: -result.strides[axis])
+    output = empty([result.shape[axis] for axis in axes], result.dtype)
+    values = output.values.transpose([axes.index(axis) for axis in range(result.ndim)])
     recording = memory.is_recording()
     enqueue(
         lambda: np.copyto(values, function(*args, **kwargs) if recording else result),
@@ -218,10 +264,15 @@ def _zeroed(value):
     return np.zeros_like(value) if isinstance(value, np.ndarray) else value
 
 
+def _uploaded(indices):
+    on_host = isinstance(indices, bool | list | tuple | np.bool_ | np.ndarray)
+    return asarray(indices) if on_host else indices
+
+
 def _index(index):
     """CuPy uploads host indices, and reads back how many elements a mask selects."""
     parts = index if isinstance(index, tuple) else (index,)
-    parts = tuple(asarray(x) if isinstance(x, list | np.ndarray) else x for x in parts)
+    parts = tuple(map(_uploaded, parts))
     if any(isinstance(x, ndarray) and x.dtype == bool for x in parts):
         memory.transfer("downloads")
     # With an Ellipsis, NumPy too gives a view where every axis is indexed.

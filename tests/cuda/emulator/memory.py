@@ -13,33 +13,59 @@ ALIGNMENT = 512  # as in CuPy's pool
 counts = Counter()  # of uploads, downloads, launches, replays, and the bytes that kernels read
 streams = []  # those entered with `with`; the last is the current one
 allocators = []  # likewise
+_blocks = weakref.WeakValueDictionary()  # by address
 
 
-class Allocation:
+class Block:
     """Device memory, which counts as freed once this object is gone."""
 
-    def __init__(self, shape, dtype):
-        size = prod(shape) * np.dtype(dtype).itemsize
+    def __init__(self, size):
         # The margins keep a small overrun from landing in some other array.
         words = np.empty(size // 4 + 3 * ALIGNMENT // 4, np.uint32)
         words[:] = UNWRITTEN
         start = ALIGNMENT + -words.ctypes.data % ALIGNMENT
-        self.values = words.view(np.uint8)[start : start + size].view(dtype).reshape(shape)
-        if allocators:
-            allocators[-1](self)
+        self.bytes, self.ptr = words.view(np.uint8)[start : start + size], words.ctypes.data + start
+        _blocks[self.ptr] = self
+
+
+class UnownedMemory:
+    def __init__(self, ptr, size, owner, device_id):
+        self.ptr, self._owner = ptr, owner
+
+
+class MemoryPointer:
+    device_id = 0
+
+    def __init__(self, mem, offset):
+        self.mem, self.ptr = mem, mem.ptr + offset
+
+
+class Allocation:
+    """The memory of one array and its views, from the current allocator."""
+
+    def __init__(self, shape, dtype):
+        size = prod(shape) * np.dtype(dtype).itemsize
+        self._pointer = allocators[-1](size) if allocators else MemoryPointer(Block(size), 0)
+        block = _blocks[self._pointer.ptr]
+        self.block, self.values = weakref.ref(block), block.bytes.view(dtype).reshape(shape)
 
 
 class MemoryPool:
     """Keeps all that it hands out, as a real pool keeps freed blocks for its own later use."""
 
     def __init__(self):
-        self._blocks = []
+        self._users = {}  # each block's pointer, for as long as that is in use
 
-    def malloc(self, allocation):
-        self._blocks.append(allocation)
+    def malloc(self, size):
+        pointer = MemoryPointer(Block(size), 0)
+        self._users[pointer.mem] = weakref.ref(pointer)
+        return pointer
 
     def free_all_blocks(self):
-        self._blocks.clear()
+        self._users = {block: user for block, user in self._users.items() if user()}
+
+    def total_bytes(self):
+        return sum(block.bytes.size for block in self._users)
 
 
 @contextmanager
@@ -55,10 +81,10 @@ class Graph:
     """Like a real graph, this holds addresses and scalars, and keeps no memory alive."""
 
     def __init__(self):
-        self.actions, self.allocations = [], []
+        self.actions, self.blocks = [], []
 
     def launch(self):
-        if any(allocation() is None for allocation in self.allocations):
+        if any(block() is None for block in self.blocks):
             raise RuntimeError("the graph uses memory that has been freed")
         counts["replays"] += 1
         for action in self.actions:
@@ -107,7 +133,7 @@ def enqueue(action, allocations):
     """Do `action`, which touches `allocations`. While a graph is recorded, only note it down."""
     if graph := get_current_stream().graph:
         graph.actions.append(action)
-        graph.allocations.extend(map(weakref.ref, allocations))
+        graph.blocks.extend(allocation.block for allocation in allocations)
     else:
         with np.errstate(all="ignore"):  # a GPU warns of nothing
             action()
