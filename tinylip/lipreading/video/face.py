@@ -30,8 +30,14 @@ LIPS_UP, LIPS_DOWN = 0.02, 0.06
 _per_thread = threading.local()  # a classifier keeps state while it works
 
 
-def _cascade() -> cv2.CascadeClassifier:
+def _cascade() -> "cv2.CascadeClassifier":  # quoted, so that OpenCV 5 can import this file
     if not hasattr(_per_thread, "cascade"):
+        if not hasattr(cv2, "CascadeClassifier"):
+            # No InputError: `prepare` would remember that as a fault of the video.
+            raise ImportError(
+                f"finding a face needs OpenCV 4, since {cv2.__version__} has no Haar cascades. "
+                "Run pip install 'opencv-python-headless<5'"
+            )
         # Read by Python, because OpenCV cannot open a path outside ASCII on Windows.
         text = Path(haarcascades, "haarcascade_frontalface_alt2.xml").read_text("latin-1")
         storage = cv2.FileStorage(text, cv2.FILE_STORAGE_READ | cv2.FILE_STORAGE_MEMORY)
