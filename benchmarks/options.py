@@ -8,7 +8,7 @@ from pathlib import Path
 
 import tinylip as tl
 from benchmarks.engines import ENGINES, Engine
-from benchmarks.harness import machine
+from benchmarks.harness import cores, machine
 
 # The seconds for which each engine runs each workload, unless the user says otherwise.
 SECONDS = {"steps": 1.0, "inference": 0.3, "kernels": 0.12, "random": 0.3, "interfaces": 1.0}
@@ -35,7 +35,7 @@ def parse(arguments: Sequence[str] | None) -> Namespace:
     add("-k", "--only", action="append", metavar="GLOB", help="only workloads with such a name")
     add("-e", "--engines", metavar="A,B", help=f"from {', '.join(ENGINES)}; +A adds one; or all")
     add("-s", "--seconds", type=_positive(float), help="for each engine on each workload")
-    add("-t", "--threads", type=_positive(int), default=tl.get_num_threads(), help="default: all")
+    add("-t", "--threads", type=_positive(int), help="default: all")
     add("--avx2", action="store_true", help="hold every engine to AVX2")
     add("--fresh", action="store_true", help="start new processes for each workload")
     add("--seed", type=int, default=0, help="for drawing the random models")
@@ -45,13 +45,12 @@ def parse(arguments: Sequence[str] | None) -> Namespace:
     add("--publish", action="store_true", help="fill the tables in the docs and the README")
     add("--check", action="store_true", help="fail if one of the project's goals is missed")
     given = parser.parse_intermixed_args(arguments)
+    given.threads = given.threads or tl.get_num_threads()
     for suite in given.suites:
         if suite not in SECONDS and not Path(suite).is_file():
             parser.error(f"{suite!r} is neither a file nor one of {', '.join(SECONDS)}")
-    if given.threads > machine.cores():
-        parser.error(
-            f"{given.threads} threads are more than this machine's {machine.cores()} cores"
-        )
+    if given.threads > cores():
+        parser.error(f"{given.threads} threads are more than this machine's {cores()} cores")
     if given.avx2 and not machine.has_avx2():
         parser.error("this processor has no AVX2")
     if given.data and not given.data.is_dir():
@@ -72,7 +71,7 @@ def command_for(suite: str, given: Namespace) -> str:
     words = ["python", "-m", "benchmarks.race", Path(suite).name]
     words += [word for pattern in given.only or () for word in ("-k", pattern)]
     options = {"-e": given.chosen, "-s": given.seconds}
-    options["-t"] = given.threads < machine.cores() and given.threads
+    options["-t"] = given.threads < cores() and given.threads
     if suite == "random":
         options |= {"--seed": str(given.seed), "--count": given.count}
     if suite == "interfaces":

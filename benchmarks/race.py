@@ -11,9 +11,8 @@ from tempfile import TemporaryDirectory
 from time import perf_counter
 
 import tinylip as tl
-from benchmarks import goals
+from benchmarks import ROOT, goals
 from benchmarks.harness import machine, output, tables
-from benchmarks.harness.lane import ROOT
 from benchmarks.harness.results import Report, Row
 from benchmarks.harness.track import Track
 from benchmarks.options import SECONDS, command_for, parse
@@ -41,6 +40,8 @@ def _race(suite: str, given: Namespace) -> Report:
     with Track(given.engines, *held) as track:
         for row in _rows(suite, track, given):
             report.rows.append(row)
+            if given.out:  # so that a race which is cut short keeps what it has measured
+                output.save(report, given.out)
             print(tables.line(report, row), flush=True)
     if not report.rows:
         sys.exit(f"Error: nothing in {suite} matches {' or '.join(given.only)}")
@@ -82,7 +83,7 @@ def _conclude(report: Report, given: Namespace) -> bool:
     missed = list(goals.misses(report))
     print("", *tables.summary(report), *(f"Missed {miss}" for miss in missed), sep="\n")
     print(tables.method(report), end="\n\n")
-    if busy := report.disturbance > BUSY:
+    if busy := (report.disturbance or 0) > BUSY:
         print("The machine was busy, which slows some engines far more than others. Race again.\n")
     broken = any(e.failure and not e.peer for row in report.rows for e in row.entries.values())
     if given.out:

@@ -19,7 +19,7 @@ _for_life = ExitStack()
 
 
 def start(backend: str = "cpu", device: str = "cpu") -> None:
-    load(backend)  # counted as import, as the peers' libraries are
+    load(backend if device == "cpu" else device)  # counted as import, as the peers' libraries are
     _for_life.enter_context(tl.use_backend(backend))
     tl.Tensor(0.0).to(device)
 

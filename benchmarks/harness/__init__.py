@@ -1,1 +1,7 @@
 """Checking, timing and reporting. Nothing here knows a particular model or framework."""
+
+import os
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

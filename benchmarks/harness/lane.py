@@ -5,12 +5,10 @@ import signal
 import subprocess
 import sys
 from multiprocessing import Pipe
-from pathlib import Path
 from typing import Any
 
+from benchmarks import ROOT
 from benchmarks.engines import Engine, environment
-
-ROOT = Path(__file__).parents[2]
 
 
 class EngineError(Exception):

@@ -15,6 +15,8 @@ from typing import Any
 
 from llvmlite import binding as llvm
 
+from benchmarks.harness import cores
+
 PACKAGES = "tinylip", "numpy", "numba", "torch", "jax", "optax", "cupy-cuda12x", "cupy-cuda13x"
 ROUNDS, TRIES = 3_000_000, 12
 
@@ -39,10 +41,6 @@ def describe(avx2: bool) -> dict[str, Any]:
         ),
         "date": date.today().isoformat(),
     }
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def foreign_seconds() -> float:

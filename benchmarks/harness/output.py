@@ -1,22 +1,24 @@
 """Where reports go: files in a folder, and marked places in the README and the docs."""
 
-import json
 import re
 from pathlib import Path
 
 from benchmarks.harness import tables
 from benchmarks.harness.results import Report
+from tinylip.training.storage import write_atomically, write_json
 
 
 def save(report: Report, folder: Path) -> None:
-    """LABEL.json has every figure, LABEL.md the table, and LABEL.png the chart."""
+    """LABEL.json has every figure, LABEL.md the table, and LABEL.png a finished race's chart."""
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / f"{report.label}.json").write_text(json.dumps(report.to_dict(), indent=1) + "\n")
-    (folder / f"{report.label}.md").write_text(tables.markdown(report), "utf-8")
-    if report.is_race:
+    write_json(folder / f"{report.label}.json", report.to_dict())
+    write_atomically(folder / f"{report.label}.md", tables.markdown(report).encode())
+    chart = folder / f"{report.label}.png"
+    chart.unlink(missing_ok=True)  # an earlier race's
+    if report.finished and report.is_race:
         from benchmarks.harness.chart import draw  # matplotlib is slow to import
 
-        draw(report, folder / f"{report.label}.png")
+        draw(report, chart)
 
 
 def publish(report: Report, root: Path) -> list[Path]:

@@ -57,7 +57,8 @@ class Row:
 class Report:
     """One suite's rows. `peak` is the measured multiply-adds a second, on all `threads`.
 
-    `disturbance` is the share of the machine that other programs used meanwhile.
+    `disturbance` is the share of the machine that other programs used meanwhile. It is None until
+    the suite is finished.
     """
 
     suite: str
@@ -67,7 +68,11 @@ class Report:
     peak: float
     machine: dict[str, Any]
     rows: list[Row] = field(default_factory=list)
-    disturbance: float = 0
+    disturbance: float | None = None
+
+    @property
+    def finished(self) -> bool:
+        return self.disturbance is not None
 
     @property
     def label(self) -> str:

@@ -106,10 +106,12 @@ def hardware(report: Report) -> str:
 
 def method(report: Report) -> str:
     versions = ", ".join(map(" ".join, report.machine["versions"].items()))
+    ending = "the race did not finish"
+    if report.finished:
+        ending = f"other programs used {report.disturbance:.0%} of the processor"
     return (
         f"`{report.command}` on {hardware(report)}; the measured peak was "
-        f"{2 * report.peak / 1e9:.0f} GFLOP/s, and other programs used "
-        f"{report.disturbance:.0%} of the processor. Versions: {versions}."
+        f"{2 * report.peak / 1e9:.0f} GFLOP/s, and {ending}. Versions: {versions}."
     )
 
 

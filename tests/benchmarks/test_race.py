@@ -134,7 +134,7 @@ def report_of(**rows):
 
     rows = [Row(name, entries(*times)) for name, times in rows.items()]
     described = machine.describe(False)
-    return Report("steps", "command", described["cores"], False, 1e9, described, rows)
+    return Report("steps", "command", described["cores"], False, 1e9, described, rows, 0)
 
 
 def test_speed_ups_are_over_the_fastest_peer_and_losses_are_shown():
@@ -168,6 +168,20 @@ def test_the_command_races_a_users_file(tmp_path):
     report = json.loads(next(tmp_path.glob("example*.json")).read_text())
     assert report["machine"]["versions"]["numpy"] == np.__version__
     assert report["rows"][0]["entries"]["im2col"]["share_of_peak"] > 0
+
+
+def test_a_race_that_is_cut_short_has_saved_its_rows_so_far(tmp_path):
+    suite = tmp_path / "mine.py"
+    suite.write_text(
+        "from benchmarks.workload import Workload, nn, noise\n"
+        "def interrupted(): raise KeyboardInterrupt\n"
+        "SUITE = {'relu': Workload(nn.ReLU(), noise(3), 'forward'), 'later': interrupted}"
+    )
+    with pytest.raises(KeyboardInterrupt):
+        race.main([str(suite), "-e", "reference", "-s", "0.01", "--out", str(tmp_path)])
+    (row,) = json.loads(next(tmp_path.glob("mine*.json")).read_text())["rows"]
+    assert row["entries"]["reference"]["median"] > 0
+    assert "the race did not finish" in next(tmp_path.glob("mine*.md")).read_text("utf-8")
 
 
 @pytest.mark.parametrize("arguments", [["stepz"], ["-e", "keras"], ["-s", "0"], ["-t", "9999"]])
