@@ -13,7 +13,8 @@ import numpy as np
 import pytest
 
 from benchmarks import ROOT
-from benchmarks.gpu.runner import LOG, VERDICTS, Stage, run
+from benchmarks.gpu.__main__ import SECONDS
+from benchmarks.gpu.runner import GRACE_SECONDS, LOG, VERDICTS, Stage, run
 from benchmarks.gpu.stages import stages
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="stages are stopped by a signal")
@@ -28,6 +29,16 @@ def python(code, share=1, packages=()):
 
 def verdicts(out):
     return [" ".join(line.split()) for line in (out / VERDICTS).read_text().splitlines()]
+
+
+def test_parity_and_the_race_come_first_and_all_ends_within_ten_minutes():
+    assert list(STAGES)[:2] == ["parity", "race"]
+    assert SECONDS + GRACE_SECONDS < 600
+
+
+def test_the_sanitizers_ignore_calls_that_an_older_driver_refuses():
+    commands = STAGES["sanitizer"].commands.values()
+    assert {command[command.index("--report-api-errors") + 1] for command in commands} == {"no"}
 
 
 def test_a_stage_that_fails_or_hangs_is_reported_and_the_rest_still_run(tmp_path, monkeypatch):
