@@ -50,6 +50,8 @@ TRUE_OF_CUPY = [
     "x[0, 0, 0].fill(7); assert x.get()[0, 0, 0] == 7",
     "np.add.at(x, rows, 1); assert x.get()[0, 0, 0] == 3",
     "x[[0]] = np.zeros(4); assert not x[0].any()",
+    "assert x[0].base is x.T[1:].base is x and x.base is None",
+    "assert x[rows].base is not x and x[x > 0].base is not x and x.T.ravel().base is not x",
     "copy.copy(x).fill(0); assert x.all()",
     "assert (pickle.loads(pickle.dumps(x)) == x).all()",
     "assert f'{x[0, 0, 0]:.1f}' == '1.0'",

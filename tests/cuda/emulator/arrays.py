@@ -21,8 +21,9 @@ _KEEP_LAYOUT |= {"max", "mean", "min", "sum"}
 
 
 class ndarray:
-    def __init__(self, values, allocation):
+    def __init__(self, values, allocation, base=None):
         self.values, self.allocation = values, allocation
+        self.base = base  # for a view, the array that owns the memory
 
     def __getattr__(self, name):
         if name in ATTRIBUTES:
@@ -214,7 +215,8 @@ def _compute(function, *args, **kwargs):
             result = np.asarray(function(*_zeroed(args), **kwargs))
     for x in inputs:
         if result.base is not None and result.base is x.values.base:
-            return x if result is x.values else ndarray(result, x.allocation)
+            owner = x if x.base is None else x.base
+            return x if result is x.values else ndarray(result, x.allocation, owner)
 
     axes = list(range(result.ndim))  # in the order in which they lie in memory
     if function.__name__ in _KEEP_LAYOUT:
