@@ -5,12 +5,15 @@ import gc
 import re
 from pathlib import Path
 
+from tinylip_kernels.buffers import release_memory
+
 STATUS, RESET = Path("/proc/self/status"), Path("/proc/self/clear_refs")
 
 
 def settle() -> int | None:
     """Give freed memory back, start a new peak, and return what is still resident."""
     gc.collect()
+    release_memory()
     if hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
         libc.malloc_trim(0)
     try:

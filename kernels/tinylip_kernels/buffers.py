@@ -10,6 +10,7 @@ has popped it from `_blocks`, so threads, forks and Ctrl-C can at worst cost the
 
 import weakref
 from collections import OrderedDict, defaultdict
+from collections.abc import Callable
 from math import prod
 from typing import Any, TypeAlias
 
@@ -53,19 +54,15 @@ def aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     return np.ndarray(shape, dtype, raw, -raw.ctypes.data % CACHE_LINE)
 
 
-def apply(ufunc: np.ufunc, a: Array, b: Array | None = None) -> Array:
-    """`ufunc(a)` or `ufunc(a, b)` for floats of one dtype, into a borrowed array where that pays."""
-    result: Array
+def apply(ufunc: Callable[..., Array], a: Array, b: Array | None = None) -> Array:
+    """`ufunc(a)` or `ufunc(a, b)` on floats of one dtype, into a borrowed array if that pays."""
     if a.nbytes < SMALLEST and (b is None or b.nbytes < SMALLEST):
-        result = ufunc(a) if b is None else ufunc(a, b)
-        return result
+        return ufunc(a) if b is None else ufunc(a, b)
     arrays = (a,) if b is None else (a, b)
     # NumPy gives transposed arguments a transposed result, which is faster than reordering them.
     if type(a) is np.ndarray and any([x.ndim and x.strides[-1] == x.itemsize for x in arrays]):
-        result = ufunc(*arrays, out=empty(np.broadcast(*arrays).shape, a.dtype))
-    else:
-        result = ufunc(*arrays)
-    return result
+        return ufunc(*arrays, out=empty(np.broadcast(*arrays).shape, a.dtype))
+    return ufunc(*arrays)
 
 
 def copied(array: Array, dtype: Any = None) -> Array:

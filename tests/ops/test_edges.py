@@ -89,7 +89,6 @@ def test_a_window_of_minus_infinity_has_a_winner_inside_the_input():
         (lambda: ops.binary_cross_entropy([0.9], np.nan), r"targets.*\[nan\]"),
         (lambda: ops.binary_cross_entropy_with_logits([3.0, 1], [1, -1]), r"targets.*\[-1.0\]"),
         (lambda: ops.cross_entropy(ones(1, 2), [[1.5, -0.5]]), r"targets.*\[1.5, -0.5\]"),
-        (lambda: ops.cross_entropy(ones(1, 3), [[1, 1, 0]]), r"sum to 1.*\[2.0\]"),
         (lambda: ops.cross_entropy(ones(2, 1), [[1], [0]]), "use binary_cross_entropy_with"),
         (lambda: ops.binary_cross_entropy_with_logits(ones(3, 1), ones(3)), r"\(3, 1\).*\(3,\)"),
         (lambda: ops.avg_pool3d(ones(1, 4, 4, 4, 1), (2, 2)), "one integer or 3"),

@@ -41,8 +41,10 @@ def tanh(x: Operand) -> Tensor:
 def sigmoid(x: Operand) -> Tensor:
     """y = 1 / (1 + e⁻ˣ), so dy/dx = y·(1 − y)."""
     (x,) = operands(x)
-    # The same as eˣ / (1 + eˣ) for negative x. No exponent is positive, so nothing overflows.
-    value = np.exp(np.minimum(x.data, 0)) / (1 + np.exp(-np.abs(x.data)))
+    with np.errstate(over="ignore"):  # where e⁻ˣ overflows, 1 / ∞ is the right limit
+        denominator = apply(np.exp, apply(np.negative, x.data))
+        denominator += 1
+    value = apply(np.reciprocal, denominator)
     return record("sigmoid", value, (x,), lambda grad, y, _: (grad * y * (1 - y),))
 
 

@@ -14,15 +14,14 @@ from tinylip_kernels.backends import is_readable, kernels_for
 from tinylip_kernels.geometry import expect_range
 
 ROUNDING = 1e-6  # how far a computed target, such as a mix of two labels, may stray from 0..1
-ROUNDED_SUM = 0.02  # how far a row of probabilities may be from 1, as 0.33 + 0.33 + 0.33 is
 
 
 def cross_entropy(logits: Operand, targets: Operand, label_smoothing: float = 0.0) -> Tensor:
     """−Σ target·log softmax(logits), for logits (..., C).
 
-    Targets are integer labels (...) or probabilities (..., C). Each row of probabilities sums to
-    1, or is all zeros for a sample that is to cost nothing. Smoothing spreads that share of each
-    target evenly over all the classes. A class with a logit of −∞ and a target of 0 costs nothing.
+    Targets are integer labels (...) or probabilities (..., C). Smoothing spreads that share of
+    each target evenly over all the classes. A class with a logit of −∞ and a target of 0 costs
+    nothing.
     """
     (logits,) = operands(logits)
     if not 0 <= label_smoothing <= 1:
@@ -53,16 +52,9 @@ def cross_entropy(logits: Operand, targets: Operand, label_smoothing: float = 0.
 
 
 def _against_probabilities(logits: Tensor, t: Tensor, smoothing: float) -> Tensor:
-    classes, sums = t.shape[-1], t.data.sum(axis=-1, keepdims=True)
-    # With one class, a row of zeros is a binary label that was given to the wrong loss.
-    sums_to_one = (np.abs(sums - 1) <= ROUNDED_SUM) | ((sums == 0) & (classes != 1))
-    t = _required(
-        _from_0_to_1(t),
-        sums,
-        sums_to_one,
-        "each row of target probabilities must sum to 1, but the sums include {}. Divide each row "
-        "by its sum, or use binary_cross_entropy_with_logits for classes that are independent",
-    )
+    classes, t = t.shape[-1], _from_0_to_1(t)
+    if classes == 1 and is_readable(t.data) and (t.data < 1 - ROUNDING).any():
+        raise ValueError("with one logit for each sample, use binary_cross_entropy_with_logits")
     if not t.size:
         return _mean(t * logits)
     if smoothing:
@@ -153,21 +145,15 @@ def _paired(predictions: Operand, targets: Operand) -> tuple[Tensor, Tensor]:
 
 def _from_0_to_1(t: Tensor) -> Tensor:
     """Beyond that range a cross-entropy has no minimum: training would drive it to −∞."""
-    return _required(
-        t,
-        t.data,
-        (t.data >= -ROUNDING) & (t.data <= 1 + ROUNDING),
-        "targets must be probabilities, between 0 and 1, but include {}. "
-        "Write binary labels as 0 and 1, and pass scores through sigmoid or softmax",
-    )
-
-
-def _required(t: Tensor, values: Array, valid: Array, complaint: str) -> Tensor:
-    """The targets `t`, if all is `valid`. A replayed CUDA graph cannot raise, so it gives NaN."""
-    if not is_readable(values):
-        return t + Tensor.wrap(np.where(valid, np.zeros_like(values), np.nan))
+    valid = (t.data >= -ROUNDING) & (t.data <= 1 + ROUNDING)
+    if not is_readable(t.data):  # a replayed CUDA graph cannot raise, so it gives NaN
+        return t + Tensor.wrap(np.where(valid, np.zeros_like(t.data), np.nan))
     if not valid.all():
-        raise ValueError(complaint.format(values[~valid][:4].tolist()))
+        raise ValueError(
+            f"targets must be probabilities, between 0 and 1, but include "
+            f"{t.data[~valid][:4].tolist()}. Write binary labels as 0 and 1, and pass scores "
+            "through sigmoid or softmax"
+        )
     return t
 
 

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tinylip.autograd import clock
-from tinylip.tensor import Operand, Tensor, listed, operands
+from tinylip.tensor import Operand, Tensor, listed
 from tinylip_kernels import Array
 from tinylip_kernels.backends import device_of, kernels_for, to_device
 
@@ -51,12 +51,12 @@ class Optimizer:
         """Update every parameter that has a gradient and is not frozen."""
         now = next(clock)
         for x in self.parameters:
-            if x.grad is not None and x.requires_grad:
-                if not x.data.flags.c_contiguous:
-                    x.data = x.data.copy()
-                grad = x.grad if isinstance(x.grad, Tensor) else operands(x, x.grad)[1]
-                kernels = kernels_for(x.data)
-                self.update(kernels, x.data, grad.data, *self._state_of(x), self._rate(x.data))
+            weight, grad = x.data, x.grad
+            if grad is not None and x.requires_grad:
+                if not weight.flags.c_contiguous:
+                    weight = x.data = weight.copy()
+                arrays = weight, grad.data, *self._state_of(x), self._rate(weight)
+                self.update(kernels_for(weight), *arrays)
                 x.last_write[0] = now
 
     def update(self, kernels: Any, *arrays: Array) -> None:
@@ -119,11 +119,11 @@ class Optimizer:
 
     def _state_of(self, x: Tensor) -> list[Array]:
         """The slots: zeros at first, and moved along if the parameter changes device or dtype."""
-        old = self.state.get(x)
-        if old is not None and type(old[0]) is type(x.data) and old[0].dtype == x.data.dtype:
+        old, weight = self.state.get(x), x.data
+        if old is not None and type(old[0]) is type(weight) and old[0].dtype == weight.dtype:
             return old
         new = self.state[x] = [
-            np.zeros_like(x.data, np.int64, shape=1) if slot == "step" else np.zeros_like(x.data)
+            np.zeros_like(weight, np.int64, shape=1) if slot == "step" else np.zeros_like(weight)
             for slot in self.slots
         ]
         for array, values in zip(new, old or (), strict=False):

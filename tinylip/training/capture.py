@@ -17,6 +17,7 @@ from tinylip.autograd import Grads, Observer, clock, observers, recording
 from tinylip.tensor import Tensor
 from tinylip_kernels import Array
 from tinylip_kernels.backends import device_of, is_readable, load, to_device
+from tinylip_kernels.scopes import Scope
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -81,11 +82,8 @@ class _Watch(Observer):
         self._earlier = earlier
 
     def run(self, step: Callable[..., Any], arguments: Any) -> Any:
-        token = observers.set((self,))
-        try:
+        with Scope(observers, (self,)):
             return _map_arrays(lambda array: array, step(*arguments[0], **arguments[1]))
-        finally:
-            observers.reset(token)
 
     def forward(self, name: str, inputs: tuple[Tensor, ...], output: Tensor) -> None:
         for x in inputs:

@@ -14,6 +14,7 @@ from tinylip.study.watching import watching
 from tinylip.tensor import Tensor, grad, widening
 from tinylip_kernels import Array
 from tinylip_kernels.backends import to_device
+from tinylip_kernels.scopes import Scope
 
 Point = Sequence[Array]  # a value for each input, on the host
 
@@ -105,12 +106,16 @@ class Sandbox(Observer):
 @contextmanager
 def sandboxed() -> Iterator[Sandbox]:
     """Within the block graphs are recorded, float32 may meet float64, and NumPy does not warn."""
-    sandbox, token = Sandbox(), widening.set(True)
+    sandbox = Sandbox()
     try:
-        with watching(sandbox), set_recording(True), np.errstate(all="ignore"):
+        with (
+            watching(sandbox),
+            set_recording(True),
+            Scope(widening, True),
+            np.errstate(all="ignore"),
+        ):
             yield sandbox
     finally:
-        widening.reset(token)
         sandbox.restore_tensors()
         sandbox.restore_generators()
 
