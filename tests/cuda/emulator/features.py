@@ -10,7 +10,7 @@ UFUNCS = {
     "exp", "floor", "floor_divide", "greater", "greater_equal", "invert", "isfinite", "isinf",
     "isnan", "less", "less_equal", "log", "log1p", "logical_and", "logical_not", "logical_or",
     "matmul", "maximum", "minimum", "multiply", "negative", "not_equal", "power", "remainder",
-    "rint", "sign", "sin", "sqrt", "square", "subtract", "tanh",
+    "reciprocal", "rint", "sign", "sin", "sqrt", "square", "subtract", "tanh",
 }
 # fmt: on
 UFUNC_KEYWORDS = {"casting", "dtype"}  # besides `out`
