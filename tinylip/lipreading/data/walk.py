@@ -1,11 +1,12 @@
 """Finding the videos and the folders of frames under a folder."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from tinylip.lipreading.data.source import Skip
-from tinylip.lipreading.video.files import frames_among, is_video, list_folder
+from tinylip.lipreading.video.files import frames_among, is_video, list_folder, why_missing
 
 MANIFEST = "tinylip-data.json"
 JOURNAL = "tinylip-journal.sqlite"
@@ -56,6 +57,8 @@ def walk(
         for file in files:
             if is_video(file):
                 yield Found(file, (*parts, file.name))
+            elif not os.path.exists(file):  # noqa: PTH110 (Path.exists raises on closed folders)
+                yield Skip("/".join((*parts, file.name)), why_missing(file))
             elif parts and file.suffix.lower() not in SIDECARS:
                 yield Skip(f"{name}/{file.name}", "it is not a kind of video that tinylip reads")
     for each in folders:

@@ -12,7 +12,13 @@ from numpy.typing import NDArray
 
 from tinylip.errors import InputError
 from tinylip.lipreading.video.containers import structural_fault
-from tinylip.lipreading.video.files import IMAGE_SUFFIXES, frames_among, is_video, list_folder
+from tinylip.lipreading.video.files import (
+    IMAGE_SUFFIXES,
+    frames_among,
+    is_video,
+    list_folder,
+    why_missing,
+)
 from tinylip.lipreading.video.images import read_image, tallness
 from tinylip.lipreading.video.settings import MAX_CLIP_SECONDS, Preprocessing, check_size
 
@@ -56,7 +62,7 @@ class Frames:
 
     def __iter__(self) -> Iterator[tuple[float, MatLike]]:
         if not os.path.exists(self.path):  # noqa: PTH110 (Path.exists raises on overlong names)
-            raise InputError("there is no such file or folder")
+            raise InputError(why_missing(self.path))
         if self.path.is_dir():
             yield from self._images()
             return

@@ -18,6 +18,12 @@ def is_video(path: Path) -> bool:
     return path.suffix.lower() in VIDEO_SUFFIXES
 
 
+def why_missing(path: Path) -> str:
+    if os.path.islink(path):  # noqa: PTH114 (Path.is_symlink raises on overlong names)
+        return "it is a link that leads nowhere, or in a circle"
+    return "there is no such file or folder"
+
+
 def natural_order(name: str) -> tuple[list[int | str], str]:
     """A sort key that puts frame2 before frame10."""
     pieces = re.split(r"([0-9]+)", name.casefold())
@@ -31,8 +37,15 @@ def list_folder(folder: Path) -> tuple[list[Path], list[Path]]:
     with os.scandir(folder) as entries:
         for entry in sorted(entries, key=lambda entry: natural_order(entry.name)):
             if not entry.name.startswith(".") and entry.name.lower() not in SYSTEM_NAMES:
-                (folders if entry.is_dir() else files).append(folder / entry.name)
+                (folders if _is_folder(entry) else files).append(folder / entry.name)
     return folders, files
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # a link that leads in a circle, or to a closed folder, spoils only itself
+        return False
 
 
 def frames_among(files: list[Path]) -> list[Path]:
