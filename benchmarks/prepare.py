@@ -22,7 +22,7 @@ import cv2
 import numpy as np
 
 from tinylip.lipreading import find_mouth, open_data, split_data
-from tinylip.lipreading.data import render_words
+from tinylip.lipreading.data.synthetic import DEMO_WORDS, SPEAKER_RANGE, Speaker, speak, write_video
 from tinylip.lipreading.video.files import is_video
 
 
@@ -69,18 +69,17 @@ def private_megabytes() -> float:
 
 
 def at_scale(clips: int, scratch: Path) -> None:
-    videos = sorted(render_words(scratch / "seed", speakers=1, repetitions=1).rglob("*.mp4"))
-    contents = [video.read_bytes() for video in videos]
+    random = np.random.default_rng(0)
+    speakers = [Speaker(*random.uniform(*SPEAKER_RANGE).tolist()) for _ in range(20)]
     for number in range(clips):
-        file = scratch / "videos" / f"word{number % 60}" / f"{number}.mp4"
-        file.parent.mkdir(parents=True, exist_ok=True)
-        # An empty box of padding with the number in it, so that no two files are copies.
-        file.write_bytes(contents[number % len(contents)] + b"\0\0\0\x10free" + number.to_bytes(8))
+        word, speaker = DEMO_WORDS[number % len(DEMO_WORDS)], speakers[number // 6 % len(speakers)]
+        write_video(scratch / "videos" / word / f"{number}.mp4", speak(word, speaker, random))
     time_command(scratch / "videos", scratch / "data", "--crop", "none")
     before = private_megabytes()
     with stopwatch("open and split"):
         data = open_data(scratch / "data")
         split_data(data)
+    print(f"{clips - len(np.unique(data.footage_ids))} different takes were taken for copies")
     with stopwatch(f"read all {len(data):,} clips in random order"):
         size = sum(data.clip(index).nbytes for index in np.random.default_rng(0).permutation(clips))
     print(f"{size / 2**20:,.0f} MB of frames took {private_megabytes() - before:.0f} MB of memory")

@@ -28,6 +28,7 @@ def test_version_1_still_opens():
     assert data.preprocessing == Preprocessing(crop="none", height=2, width=4)
     assert (data.labels, data.targets.tolist()) == (("no", "yes"), [0, 1, 1])
     assert (data.speakers, data.speaker_ids.tolist()) == (("ann", "bob"), [0, 0, 1])
+    assert len(set(data.groups)) == len(set(data.footage_ids)) == 3
     assert data.name(2) == "bob/yes/1"
     np.testing.assert_array_equal(data.clip(2), np.arange(200, 224).reshape(3, 2, 4))
 
@@ -65,6 +66,7 @@ def test_changed_pixels_are_caught_when_they_are_read(folder):
         ({"version": 2}, "version 2.*Upgrade"),
         ({"format": "another tool"}, "tinylip did not write"),
         ({"labels": []}, "damaged"),
+        ({"labels": ["yes", "no"]}, "have been edited"),
         ({"frames": 1}, "damaged"),
         ({"preprocessing": 3}, "damaged"),
     ],

@@ -1,3 +1,4 @@
+import errno
 import os
 import shutil
 import sys
@@ -9,8 +10,10 @@ from PIL import Image
 from tests.lipreading.footage import noise, talking_face, write_clips, write_frames, write_video
 from tinylip.errors import InputError
 from tinylip.lipreading import Preprocessing, find_word, load_data, open_data, prepare
-from tinylip.lipreading.data import workers
+from tinylip.lipreading.data import preparation, workers
 from tinylip.lipreading.data.extract import extract
+from tinylip.lipreading.data.journal import Journal
+from tinylip.lipreading.data.source import Cut, Recording
 
 NAMES = [
     f"{who}/{word}/{take}.mp4"
@@ -112,6 +115,46 @@ def test_preparing_again_repairs_damage(run, tmp_path, name):
     before = contents(run())
     (tmp_path / "out" / name).write_bytes(b"damage" * 2000)
     assert contents(run()) == before
+
+
+def test_a_full_disk_while_compacting_leaves_nothing_behind(source, run, decoded, monkeypatch):
+    folder = run().path
+    (source / NAMES[0]).unlink()
+    before, read, reads = set(folder.iterdir()), Journal._read, []
+
+    def fill_the_disk(*arguments):
+        reads.extend(folder.glob("frames.u8.new"))
+        if len(reads) > 3:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return read(*arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match=r"No space.*frames\.u8"):
+        patch.setattr(Journal, "_read", fill_the_disk)
+        run()
+    assert set(folder.iterdir()) == before
+    assert len(contents(open_data(folder))) == 8
+    decoded.clear()
+    assert list(contents(run())) == NAMES[1:] and decoded == []
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="links need privileges")
+@pytest.mark.parametrize("name", ["ann/no/loop.mp4", "ann/no/loop", "ann/loop", "loop"])
+def test_a_link_to_itself_spoils_nothing_else(source, run, name):
+    (source / name).symlink_to(source / name)
+    data = run()
+    assert list(contents(data)) == NAMES
+    assert data.skipped == ((name, "it is a link that leads nowhere, or in a circle"),)
+
+
+def test_missing_files_never_reach_a_worker(source, tmp_path, monkeypatch):
+    pool = workers.Pool(2, Preprocessing())
+    pool.submit(Recording(source / "gone.mp4", "gone.mp4", (Cut("yes"),)))
+    assert pool.executor is None
+
+    monkeypatch.delattr(preparation, "extract_all")
+    (source / "list.csv").write_text("file,label\n" + "".join(f"{n}.mp4,a\n" for n in range(99)))
+    with pytest.raises(InputError, match=r"(?s)Skipped 99.*no such file"):
+        prepare(source / "list.csv", tmp_path / "out")
 
 
 def crash_on_one(recording, settings):

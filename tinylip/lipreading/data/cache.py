@@ -1,6 +1,7 @@
 """`load_data`: prepared data as it is, and raw video by way of a cache."""
 
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -22,6 +23,11 @@ def cache_folder() -> Path:
     from platformdirs import user_cache_path
 
     return Path(os.environ.get("TINYLIP_CACHE") or user_cache_path("tinylip", False)) / "data"
+
+
+def is_cached(prepared: Path) -> bool:
+    """Whether `load_data` made this folder. Its name tells, wherever the cache was then."""
+    return prepared.parent.name == "data" and bool(re.fullmatch(r".*-[0-9a-f]{16}", prepared.name))
 
 
 def load_data(

@@ -4,6 +4,7 @@
     frames.u8           every frame, (F, H, W) bytes with no header; clips are ranges of it
     clips.npy           one `CLIP` row for each word and each sentence
     names.txt           the clips' names, end to end, in UTF-8
+    thumbnails.u8, footage.npy      by which copies are known; see `footage/stored.py`
 
 All but the first are memory-mapped, and nothing in them can run code.
 """
@@ -21,7 +22,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tinylip.errors import InputError, listing
-from tinylip.lipreading.data.source import Skip, choose, label_key
+from tinylip.lipreading.data.footage.overlap import Footage
+from tinylip.lipreading.data.footage.stored import (
+    FOOTAGE,
+    THUMBNAILS,
+    StoredFootage,
+    map_thumbnails,
+)
+from tinylip.lipreading.data.source import Skip, choose, in_order, label_key
 from tinylip.lipreading.data.walk import JOURNAL, MANIFEST
 from tinylip.lipreading.video import Preprocessing
 from tinylip.text import printable
@@ -77,6 +85,7 @@ class Dataset:
     _rows: NDArray[np.intp] = field(repr=False)
     _frames: NDArray[np.uint8] = field(repr=False)
     _names: NDArray[np.uint8] = field(repr=False)
+    _footage: StoredFootage = field(repr=False)
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -102,8 +111,23 @@ class Dataset:
 
     @property
     def groups(self) -> NDArray[np.uint64]:
-        """(N,) equal for clips that must stay together: a sentence, a scene, copies of a file."""
-        return self._column("group")
+        """(N,) equal for clips that must stay together: a sentence, a scene, the same footage."""
+        return self._footage.groups[self._rows]
+
+    @property
+    def footage_ids(self) -> NDArray[np.int64]:
+        """(N,) equal for clips that share frames, whatever their names, encodings and times."""
+        return self._footage.ids[self._rows]
+
+    @property
+    def has_whole_frames(self) -> bool:
+        """Whether `footage` shows whole frames. Data from early releases has only the crops."""
+        return bool(self._footage.files) or self.preprocessing.crop == "none"
+
+    def footage(self, indices: ArrayLike, whole_frames: bool = True) -> Footage:
+        """What these clips show, for comparing them with the clips of other data."""
+        stored = self._footage.of_whole_frames if whole_frames else None
+        return (stored or self._footage.of_crops).only(self._rows[np.asarray(indices, np.intp)])
 
     @property
     def parts(self) -> NDArray[np.int8]:
@@ -156,7 +180,7 @@ class Dataset:
         For GRID, these are the videos that the words were cut from. In any other data, each clip
         is a sentence and its label is the transcript.
         """
-        whole = self._table["sentence"] & np.isin(self._table["group"], self.groups)
+        whole = self._table["sentence"] & np.isin(self._table["group"], self._column("group"))
         whole &= np.isin(self._table["speaker"], self._column("speaker"))
         rows = np.flatnonzero(whole) if whole.any() else self._rows
         return replace(self, is_sentences=True, **_view(self._manifest, self._table, rows))
@@ -247,6 +271,8 @@ def open_data(path: str | os.PathLike[str]) -> Dataset:
         table = np.asarray(np.load(path / CLIPS, mmap_mode="r", allow_pickle=False))
         if table.dtype != CLIP or (table["start"] + table["length"]).max() > shape[0]:
             raise ValueError(f"{CLIPS} does not describe {FRAMES}")
+        _check_description(manifest)
+        frames = np.asarray(np.memmap(path / FRAMES, np.uint8, "r", shape=shape))
         return Dataset(
             path=path,
             source=Path(manifest["source"]),
@@ -257,7 +283,8 @@ def open_data(path: str | os.PathLike[str]) -> Dataset:
             _manifest={key: manifest[key] for key in ("labels", "transcripts", "speakers")}
             | {"word_sets": dict(manifest["word_sets"])},
             _table=table,
-            _frames=np.asarray(np.memmap(path / FRAMES, np.uint8, "r", shape=shape)),
+            _frames=frames,
+            _footage=StoredFootage(table, frames, settings.fps, _footage_files(path, manifest)),
             _names=np.asarray(np.memmap(path / NAMES, np.uint8, "r")),
             **_view(manifest, table, np.flatnonzero(~table["sentence"])),
         )
@@ -267,6 +294,33 @@ def open_data(path: str | os.PathLike[str]) -> Dataset:
         raise _damaged(path, f"{MANIFEST} is incomplete ({error})") from None
     except ValueError as error:
         raise _damaged(path, str(error)) from None
+
+
+def description_checksum(manifest: Mapping[str, Any]) -> int:
+    """Of the entries that give the numbers in the table of clips their meaning."""
+    keys = "labels", "transcripts", "speakers", "preprocessing"
+    return zlib.crc32(json.dumps([manifest[key] for key in keys], sort_keys=True).encode())
+
+
+def _check_description(manifest: Mapping[str, Any]) -> None:
+    if MANIFEST in manifest["checksums"]:
+        whole = manifest["checksums"][MANIFEST] == description_checksum(manifest)
+    else:  # early releases wrote no such checksum, but always sorted the names
+        whole = all(in_order(manifest[key]) for key in ("labels", "transcripts", "speakers"))
+    if not whole:
+        raise ValueError(f"the labels, speakers or settings in {MANIFEST} have been edited")
+
+
+def _footage_files(path: Path, manifest: Mapping[str, Any]) -> dict[str, NDArray[np.integer]]:
+    """Empty if they were never written, or were left behind when the data was copied."""
+    names = THUMBNAILS, FOOTAGE
+    if "footage" not in manifest or not all((path / name).exists() for name in names):
+        return {}
+    for name in names:
+        if file_checksum(path / name) != manifest["footage"][name]:
+            raise ValueError(f"{name} has changed")
+    places = np.load(path / FOOTAGE, mmap_mode="r", allow_pickle=False)
+    return {THUMBNAILS: map_thumbnails(path / THUMBNAILS), FOOTAGE: places}
 
 
 def _view(

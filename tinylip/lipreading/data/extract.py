@@ -5,12 +5,13 @@ import math
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tinylip.errors import InputError
+from tinylip.lipreading.data.footage.thumbnails import thumbnail
 from tinylip.lipreading.data.source import Cut, Recording
 from tinylip.lipreading.video import Mouth, Preprocessing
 from tinylip.lipreading.video.files import frames_among, list_folder
@@ -35,6 +36,11 @@ class Extract(NamedTuple):
     cuts: list[list[Span] | str]  # for each cut, its pieces, or why it cannot be used
     backgrounds: int = 0  # the last frames are patches without the mouth
     lasting: bool = True  # false if another try might go better
+    file: int = 0  # a 63-bit hash of the source's bytes
+    first: int = 0  # the number, in the whole video, of the first frame that was kept
+
+
+Result = tuple[Extract, bytes, bytes]  # with the frames, and their thumbnails
 
 
 def digest(*values: object) -> int:
@@ -46,15 +52,20 @@ def source_files(path: Path) -> list[Path]:
     return frames_among(list_folder(path)[1]) if path.is_dir() else [path]
 
 
-def failure(recording: Recording, reason: str, lasting: bool) -> tuple[Extract, bytes]:
-    return Extract([reason] * len(recording.cuts), lasting=lasting), b""
+def failure(recording: Recording, reason: str, lasting: bool) -> Result:
+    return Extract([reason] * len(recording.cuts), lasting=lasting), b"", b""
 
 
-def extract(recording: Recording, settings: Preprocessing) -> tuple[Extract, bytes]:
+def extract(recording: Recording, settings: Preprocessing) -> Result:
     """Decode and crop a recording. Whatever is wrong with it is reported, never raised."""
     start, end = min(c.start for c in recording.cuts), max(c.end for c in recording.cuts)
+    thumbnails: dict[float, Any] = {}
+
+    def watch(time: float, frame: Any) -> None:
+        thumbnails[time] = thumbnail(frame)
+
     try:
-        mouth = read_mouth(recording.path, settings, start, end, BACKGROUNDS)
+        mouth = read_mouth(recording.path, settings, start, end, BACKGROUNDS, watch)
         content = _identify(recording.path)
     except InputError as error:
         return failure(recording, str(error), lasting=True)
@@ -77,9 +88,14 @@ def extract(recording: Recording, settings: Preprocessing) -> tuple[Extract, byt
         mostly = 2 * len(lost) > len(cuts)
         cuts = [lost[0]] * len(cuts) if mostly else [*cuts[:-1], lost[0]]
     if all(isinstance(cut, str) for cut in cuts):
-        return Extract(cuts), b""
+        return Extract(cuts), b"", b""
     pixels: NDArray[np.uint8] = np.concatenate([mouth.clip, mouth.backgrounds])
-    return Extract(cuts, len(mouth.backgrounds)), pixels.tobytes()
+    # The nearest frames, not blends: a copy at another rate then still shows the same pictures.
+    times = (mouth.first + np.arange(len(mouth.clip))) / mouth.fps
+    nearest = np.interp(times, list(thumbnails), np.arange(len(thumbnails))).round().astype(int)
+    shown = np.array(list(thumbnails.values()))[nearest].tobytes()
+    outcome = Extract(cuts, len(mouth.backgrounds), True, digest(content) >> 1, mouth.first)
+    return outcome, pixels.tobytes(), shown
 
 
 def _spans(

@@ -4,15 +4,35 @@ import io
 import json
 import math
 import zlib
-from pathlib import Path
+from array import array
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tinylip.lipreading.data.dataset import CLIP, CLIPS, FORMAT, NAMES, VERSION
+from tinylip.errors import InputError
+from tinylip.lipreading.data.dataset import (
+    CLIP,
+    CLIPS,
+    FORMAT,
+    NAMES,
+    VERSION,
+    description_checksum,
+    file_checksum,
+    read_manifest,
+)
 from tinylip.lipreading.data.extract import digest
-from tinylip.lipreading.data.journal import Entry
+from tinylip.lipreading.data.footage.overlap import COLUMNS, Footage
+from tinylip.lipreading.data.footage.stored import (
+    FOOTAGE,
+    THUMBNAILS,
+    joined_groups,
+    joined_ids,
+    map_thumbnails,
+)
+from tinylip.lipreading.data.journal import Entry, Journal
+from tinylip.lipreading.data.replacing import replacing, write_if_changed
 from tinylip.lipreading.data.source import Cut, Recording, Skip, label_key, tidy
 from tinylip.lipreading.data.walk import MANIFEST
 from tinylip.lipreading.video.files import natural_order
@@ -37,18 +57,24 @@ class Vocabulary:
 
 
 class Index:
-    """Collects clips as packed rows: half a million take 50 MB."""
+    """Collects clips as packed rows: half a million take about 100 MB."""
 
-    def __init__(self) -> None:
+    def __init__(self, fps: float) -> None:
+        self.fps = fps
         self.rows, self.names = bytearray(), bytearray()
+        self.places, self.take_keys, self.take_frames = array("q"), list[str](), 0
         self.labels, self.transcripts, self.speakers = Vocabulary(), Vocabulary(), Vocabulary()
         self.skipped: list[Skip] = []
 
     def add(self, recording: Recording, entry: Entry) -> None:
-        outcomes, backgrounds, _ = entry.extract
+        outcomes, backgrounds, _, file, first = entry.extract
         if isinstance(outcomes[0], str) and outcomes.count(outcomes[0]) == len(outcomes):
             self.skipped.append(Skip(recording.name, outcomes[0]))
             return
+        if entry.length:
+            self.take_keys.append(entry.key)
+        take = self.take_frames, self.take_frames + entry.length - backgrounds
+        self.take_frames = take[1]
         for cut, spans in zip(recording.cuts, outcomes, strict=True):
             if isinstance(spans, str):
                 self.skipped.append(Skip(_name(recording, cut), spans))
@@ -66,10 +92,13 @@ class Index:
                 )
                 self.rows += np.array(row, CLIP).tobytes()
                 self.names += encoded
+                ends = span.offset, span.offset + span.length
+                times = (round(1000 * (first + end) / self.fps) for end in ends)
+                self.places.extend([file, *times, *take, *(take[0] + end for end in ends)])
 
-    def write(self, folder: Path, moves: dict[int, int], description: dict[str, Any]) -> None:
-        table = np.frombuffer(self.rows, CLIP)
-        if moves:
+    def write(self, journal: Journal, description: dict[str, Any]) -> None:
+        folder, table = journal.folder, np.frombuffer(self.rows, CLIP)
+        if moves := journal.tidy():
             old, new = np.array(sorted(moves.items())).T
             shift = (new - old)[np.searchsorted(old, table["start"], side="right") - 1]
             table["start"] += shift
@@ -82,38 +111,41 @@ class Index:
         ):
             manifest[key], places = vocabulary.sorted()
             table[column][rows] = places[table[column][rows]]
-        _join_copies(table["group"], table["fingerprint"])
+        table["group"] = joined_groups(table["group"], table["fingerprint"])
 
-        stream = io.BytesIO()
-        np.save(stream, table, allow_pickle=False)
-        files = {CLIPS: stream.getvalue(), NAMES: bytes(self.names)}
+        files = {CLIPS: _npy(table), NAMES: bytes(self.names)}
         manifest["frames"] = int((table["background_start"] + table["background_count"]).max())
         manifest["checksums"] = {name: zlib.crc32(content) for name, content in files.items()}
+        manifest["checksums"][MANIFEST] = description_checksum(manifest)
+        manifest["footage"] = self._write_footage(journal, table)
         manifest["skipped"] = self.skipped
         files[MANIFEST] = json.dumps(manifest, indent=1).encode()
         for name, content in files.items():  # the manifest last: it declares the data whole
             write_if_changed(folder / name, content)
 
+    def _write_footage(self, journal: Journal, table: NDArray[np.void]) -> dict[str, int]:
+        """Search for copies, unless nothing has changed since last time. Gives the checksums."""
+        folder, places = journal.folder, np.array(self.places).reshape(-1, COLUMNS)
+        videos = digest(self.take_keys, zlib.crc32(places.data))
 
-def write_if_changed(path: Path, content: bytes) -> None:
-    """Replace a file in one step, so a process that has it open keeps the old one."""
-    if not path.exists() or path.read_bytes() != content:
-        fresh = path.with_name(f"{path.name}.new")
-        fresh.write_bytes(content)
-        fresh.replace(path)
+        def checksums() -> dict[str, int]:
+            files = {name: file_checksum(folder / name) for name in (THUMBNAILS, FOOTAGE)}
+            return files | {"videos": videos}
+
+        with suppress(InputError, FileNotFoundError):
+            if read_manifest(folder).get("footage") == (present := checksums()):
+                return present
+        with replacing(folder / THUMBNAILS) as file:
+            file.writelines(map(journal.thumbnails, self.take_keys))
+        ids = joined_ids(Footage(places, map_thumbnails(folder / THUMBNAILS)), table)
+        write_if_changed(folder / FOOTAGE, _npy(np.c_[places, ids]))
+        return checksums()
 
 
-def _join_copies(groups: NDArray[np.uint64], fingerprints: NDArray[np.uint64]) -> None:
-    """Merge groups that hold copies of one clip, so a copy cannot leak across a split."""
-    while True:
-        before = groups.copy()
-        for keys in fingerprints, before:
-            kinds, kind = np.unique(keys, return_inverse=True)
-            lowest = np.full(len(kinds), np.iinfo(np.uint64).max, np.uint64)
-            np.minimum.at(lowest, kind, groups)
-            groups[:] = lowest[kind]
-        if np.array_equal(groups, before):
-            return
+def _npy(table: NDArray[Any]) -> bytes:
+    stream = io.BytesIO()
+    np.save(stream, table, allow_pickle=False)
+    return stream.getvalue()
 
 
 def _name(recording: Recording, cut: Cut) -> str:

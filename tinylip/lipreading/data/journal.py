@@ -15,17 +15,20 @@ from typing import NamedTuple
 
 from tinylip.lipreading.data.dataset import FRAMES
 from tinylip.lipreading.data.extract import Extract, Span
+from tinylip.lipreading.data.replacing import replacing
 from tinylip.lipreading.data.walk import JOURNAL
 
 COMMIT_SECONDS = 1.0
 SCHEMA = """
     PRAGMA synchronous = OFF;
     CREATE TABLE IF NOT EXISTS done (key TEXT PRIMARY KEY, start, length, checksum, extract);
+    CREATE TABLE IF NOT EXISTS thumbnails (key TEXT PRIMARY KEY, pixels);
     CREATE TEMPORARY TABLE used (key TEXT PRIMARY KEY);
 """
 
 
 class Entry(NamedTuple):
+    key: str
     start: int  # in frames
     length: int
     extract: Extract
@@ -63,23 +66,24 @@ class Journal:
         start, length, checksum, stored = row
         if zlib.crc32(self._read(start, length)) != checksum:
             return None
-        cuts, backgrounds, _ = json.loads(stored)
+        cuts, *rest = json.loads(stored)
         cuts = [cut if isinstance(cut, str) else [Span(*span) for span in cut] for cut in cuts]
         self._use(key)
-        return Entry(start, length, Extract(cuts, backgrounds))
+        return Entry(key, start, length, Extract(cuts, *rest))
 
-    def add(self, key: str, extract: Extract, pixels: bytes) -> Entry:
+    def add(self, key: str, extract: Extract, pixels: bytes, thumbnails: bytes) -> Entry:
         if twin := self.recall(key):  # the same work was queued twice
             return twin
         size = self.frames.seek(0, os.SEEK_END)
         padding = -size % self.frame_bytes  # completes a frame that an interruption tore
         self.frames.write(bytes(padding) + pixels)
         entry = Entry(
-            (size + padding) // self.frame_bytes, len(pixels) // self.frame_bytes, extract
+            key, (size + padding) // self.frame_bytes, len(pixels) // self.frame_bytes, extract
         )
         if extract.lasting:
             row = key, entry.start, entry.length, zlib.crc32(pixels), json.dumps(extract)
             self.database.execute("REPLACE INTO done VALUES (?, ?, ?, ?, ?)", row)
+            self.database.execute("REPLACE INTO thumbnails VALUES (?, ?)", (key, thumbnails))
             self._use(key)
         if time.monotonic() > self.committed + COMMIT_SECONDS:
             self.frames.flush()
@@ -87,22 +91,28 @@ class Journal:
             self.committed = time.monotonic()
         return entry
 
+    def thumbnails(self, key: str) -> bytes:
+        query = "SELECT pixels FROM thumbnails WHERE key = ?"
+        return bytes(self.database.execute(query, (key,)).fetchone()[0])
+
     def tidy(self) -> dict[int, int]:
         """Drop the frames of changed and deleted videos. Returns where the rest have moved."""
         self.database.execute("DELETE FROM done WHERE key NOT IN used")
+        self.database.execute("DELETE FROM thumbnails WHERE key NOT IN used")
         (needed,) = self.database.execute("SELECT total(length) FROM done").fetchone()
         if self.frames.seek(0, os.SEEK_END) == needed * self.frame_bytes:
             return {}
-        moves, fresh = {}, self.folder / f"{FRAMES}.new"
+        moves = {}
         query = "SELECT rowid, start, length FROM done WHERE length > 0"
-        with fresh.open("wb") as file:
-            for row, start, length in self.database.execute(query).fetchall():
+        rows = self.database.execute(query).fetchall()
+        with replacing(self.folder / FRAMES) as file:
+            for _, start, length in rows:
                 moves[start] = file.tell() // self.frame_bytes
                 file.write(self._read(start, length))
-                update = "UPDATE done SET start = ? WHERE rowid = ?"
-                self.database.execute(update, (moves[start], row))
-        self.frames.close()
-        fresh.replace(self.folder / FRAMES)
+            self.frames.close()
+        # Only now: after a full disk, the entries must still describe the old file.
+        updates = ((moves[start], row) for row, start, _ in rows)
+        self.database.executemany("UPDATE done SET start = ? WHERE rowid = ?", updates)
         self.database.commit()
         return moves
 

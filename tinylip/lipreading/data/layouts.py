@@ -8,7 +8,13 @@ from pathlib import Path
 
 from tinylip.errors import InputError
 from tinylip.lipreading.data import grid
-from tinylip.lipreading.data.source import PART_NAMES, Cut, Part, Recording, Skip, Source
+from tinylip.lipreading.data.sides import (
+    hints_at_split,
+    parts_named,
+    unclear_split,
+    with_sides_from_folders,
+)
+from tinylip.lipreading.data.source import Cut, Part, Recording, Skip, Source
 from tinylip.lipreading.data.table import read_table
 from tinylip.lipreading.data.walk import Found, walk
 
@@ -31,6 +37,7 @@ MIRACL = {
 }
 MIRACL_PATH = re.compile(r"([^/]+)/(words|phrases)/(0?[1-9]|10)/\d+$", re.IGNORECASE)
 LRW_PATH = re.compile(r"([^/]+)/(train|val|test)/\1_\d{5}\.\w+$", re.IGNORECASE)
+LRW_PARTS = parts_named(["train", "val", "test"])
 UCF_PATH = re.compile(r"([^/]+)/v_\1_(g\d+)_c\d+\.\w+$", re.IGNORECASE)
 UCF_PIECE = 29  # frames: the length of an LRW clip
 
@@ -53,16 +60,17 @@ def open_source(path: Path) -> Source:
         return 2 * sum(bool(pattern.search(each.path.as_posix())) for each in sample) > len(sample)
 
     if mostly(grid.VIDEO_PATH) and (source := grid.read_grid(root, sample[0])):
-        return source
+        return with_sides_from_folders(source)
     if mostly(MIRACL_PATH):
-        return Source("MIRACL-VC1", _scan(root, _miracl), {"fps": 15, "folder_fps": 15}, MIRACL)
+        rates = {"fps": 15, "folder_fps": 15}
+        return with_sides_from_folders(Source("MIRACL-VC1", _scan(root, _miracl), rates, MIRACL))
     if mostly(LRW_PATH):
         # The faces are already aligned. This is the middle half of the usual 96×96 mouth box.
         fixed = {"crop": "fixed", "box": (79, 139, 96, 48), "box_frame": (256, 256), "rest": 0.4}
         return Source("LRW", _scan(root, _lrw), fixed)
     if mostly(UCF_PATH):
-        return Source("UCF101", _scan(root, _ucf(root)), {"crop": "none"})
-    return _own_folders(path, sample)
+        return with_sides_from_folders(Source("UCF101", _scan(root, _ucf(root)), {"crop": "none"}))
+    return _own_folders(path)
 
 
 def _scan(
@@ -81,7 +89,7 @@ def _miracl(found: Found) -> Recording | Skip:
 def _lrw(found: Found) -> Recording | Skip:
     if not (match := LRW_PATH.search(found.path.as_posix())):
         return Skip(found.name, "it is not named like WORD/train/WORD_00001.mp4")
-    return Recording(found.path, found.name, (Cut(match[1], part=PART_NAMES[match[2].lower()]),))
+    return Recording(found.path, found.name, (Cut(match[1], part=LRW_PARTS[match[2].lower()]),))
 
 
 def _ucf(root: Path) -> Callable[[Found], Recording | Skip]:
@@ -103,20 +111,28 @@ def _ucf(root: Path) -> Callable[[Found], Recording | Skip]:
     return read
 
 
-def _own_folders(path: Path, sample: list[Found]) -> Source:
+def _own_folders(path: Path) -> Source:
     """[SPEAKER/]WORD/clip. One more level may be named train, val and test."""
-    depth = Counter(len(each.parts) - 1 for each in sample).most_common(1)[0][0]
+    # All the folders count, not a sample: the test clips may be the last of a million.
+    homes = Counter(each.parts[:-1] for each in walk(path.resolve()) if isinstance(each, Found))
+    depth = Counter(map(len, homes.elements())).most_common(1)[0][0]
     if depth == 0:
         tables = "".join(f". To use {file.name}, give its path" for file in path.glob("*.csv"))
         raise InputError(
             f"the clips lie directly in {path}, so they have no labels. {EXPECTED}{tables}"
         )
-    typical = [each.parts for each in sample if len(each.parts) - 1 == depth]
-    levels = [{parts[level].lower() for parts in typical} for level in range(depth)]
-    # With one level only, "train" and "test" are words like any other.
-    sides = [level for level in range(depth) if depth > 1 and levels[level] <= PART_NAMES.keys()]
-    named = [level for level in range(depth) if level not in sides[:1]]
-    if any(len(levels[level]) > 1 for level in named[:-2]):
+    levels = [{home[level] for home in homes if len(home) == depth} for level in range(depth)]
+    side_level = _side_level(levels)
+    parts = {} if side_level is None else parts_named(levels[side_level])
+    for home in homes:  # clips at another depth are skipped, but a whole side must not be
+        if len(home) != depth and hints_at_split(home[:-1]) and not _has_side(home, levels):
+            raise InputError(
+                f"the clips in {'/'.join(home)} look like one side of a split, but lie at another "
+                "depth than the rest. Arrange all sides alike, as SIDE/WORD/clip or "
+                "SIDE/SPEAKER/WORD/clip, where SIDE is train, val or test"
+            )
+    named = [level for level in range(depth) if level != side_level]
+    if any(len({name.lower() for name in levels[level]}) > 1 for level in named[:-2]):
         raise InputError(f"the clips lie {depth} folders deep in {path}. {EXPECTED}")
     shape = "SPEAKER/WORD/clip" if len(named) > 1 else "WORD/clip"
 
@@ -124,8 +140,31 @@ def _own_folders(path: Path, sample: list[Found]) -> Source:
         if len(found.parts) - 1 != depth:
             return Skip(found.name, f"it is not where the other clips are, at {shape}")
         speaker = found.parts[named[-2]] if len(named) > 1 else ""
-        part = PART_NAMES.get(found.parts[sides[0]].lower(), Part.NONE) if sides else Part.NONE
+        part = Part.NONE if side_level is None else parts.get(found.parts[side_level], Part.NONE)
         cut = Cut(found.parts[named[-1]], speaker, part=part)
         return Recording(found.path, found.name, (cut,), trim=True)
 
     return Source(shape, _scan(path.resolve(), read))
+
+
+def _side_level(levels: list[set[str]]) -> int | None:
+    """Which level of folders names the sides. With only one, "train" and "test" are words."""
+    if len(levels) == 1:
+        return None
+    for level, names in enumerate(levels):
+        sides = parts_named(names)
+        others = names - sides.keys()
+        if not others:
+            return level
+        if level == len(levels) - 1:  # the words: "train" may be one of them, and "test" another
+            suspect = len(set(sides.values())) > 1 and len(sides) >= len(others)
+        else:
+            suspect = len(names) > 1 and hints_at_split(names)
+        if suspect:
+            raise unclear_split(sides or others, others)
+    return None
+
+
+def _has_side(home: tuple[str, ...], levels: list[set[str]]) -> bool:
+    """Whether stray clips lie in a side that has clips at the usual depth too."""
+    return any(hints_at_split([x]) and x in names for x, names in zip(home, levels, strict=False))

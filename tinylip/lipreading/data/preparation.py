@@ -11,6 +11,7 @@ from typing import Any
 
 from tinylip.errors import InputError
 from tinylip.lipreading.data.dataset import (
+    FRAMES,
     Dataset,
     count,
     describe_skips,
@@ -18,14 +19,17 @@ from tinylip.lipreading.data.dataset import (
     open_data,
     read_manifest,
 )
-from tinylip.lipreading.data.index import Index, write_if_changed
+from tinylip.lipreading.data.footage.stored import THUMBNAILS
+from tinylip.lipreading.data.index import Index
 from tinylip.lipreading.data.journal import Journal
 from tinylip.lipreading.data.layouts import open_source
+from tinylip.lipreading.data.replacing import UNFINISHED, write_if_changed
 from tinylip.lipreading.data.sheet import SHEET, contact_sheet
 from tinylip.lipreading.data.source import Recording, Skip, Source, choose, label_key
 from tinylip.lipreading.data.walk import JOURNAL, MANIFEST
 from tinylip.lipreading.data.workers import extract_all
 from tinylip.lipreading.video import Preprocessing
+from tinylip.lipreading.video.files import why_missing
 
 LOCK = ".tinylip-lock"
 HOPELESS = 200  # if this many videos fail before one works, the settings are at fault
@@ -81,8 +85,7 @@ def subset(source: Source, words: Iterable[str] | None, speakers: Iterable[str] 
     """The part of a source in which these speakers say these words."""
     if words is None and speakers is None:
         return source
-    recordings = (each for each in source.scan() if isinstance(each, Recording))
-    said = {cut[:2] for each in recordings for cut in each.cuts if not cut.sentence}
+    said = {cut[:2] for each in _recordings(source) for cut in each.cuts if not cut.sentence}
     labels, names = {label for label, _ in said}, {name for _, name in said}
     keys = choose(labels if words is None else words, labels, "word", source.word_sets)
     people = None if speakers is None else choose(speakers, names, "speaker", {})
@@ -100,6 +103,10 @@ def subset(source: Source, words: Iterable[str] | None, speakers: Iterable[str] 
     return replace(source, scan=scan)
 
 
+def _recordings(source: Source) -> Iterator[Recording]:
+    return (each for each in source.scan() if isinstance(each, Recording))
+
+
 def build(
     path: Path,
     source: Source,
@@ -109,14 +116,15 @@ def build(
     workers: int | None,
     progress: bool,
 ) -> Dataset:
-    index, total = Index(), 0
+    index, total = Index(settings.fps), 0
     for each in source.scan():
         if isinstance(each, Skip):
             index.skipped.append(each)
         else:
             total += 1
-    if total == 0:
-        raise _nothing_usable(path, index.skipped)
+    if not any(os.path.exists(each.path) for each in _recordings(source)):  # noqa: PTH110
+        missing = [Skip(each.name, why_missing(each.path)) for each in _recordings(source)]
+        raise _nothing_usable(path, index.skipped + missing)
     if workers is None:
         from loky import cpu_count
 
@@ -124,9 +132,8 @@ def build(
     description = {"source": str(path.resolve()), "preprocessing": settings.to_dict()}
 
     with _claim(out, description, overwrite, settings.height * settings.width) as journal:
-        recordings = (each for each in source.scan() if isinstance(each, Recording))
         with (
-            closing(extract_all(recordings, settings, journal, workers)) as results,
+            closing(extract_all(_recordings(source), settings, journal, workers)) as results,
             _progress_bar(total, progress) as advance,
         ):
             for done, (recording, entry) in enumerate(results, 1):
@@ -137,7 +144,7 @@ def build(
         if not index.labels.entries:
             raise _nothing_usable(path, index.skipped)
         description |= {"layout": source.layout, "word_sets": source.word_sets}
-        index.write(out, journal.tidy(), description)
+        index.write(journal, description)
         data = open_data(out)
         write_if_changed(out / SHEET, contact_sheet(data))
         return data
@@ -169,6 +176,8 @@ def _claim(out: Path, job: dict[str, Any], overwrite: bool, frame_bytes: int) ->
                     f"{out} holds data prepared from another source or with other settings. "
                     "Add --overwrite to replace it, or give --out another folder"
                 )
+            for name in FRAMES, THUMBNAILS:  # a kill leaves them, and they are large
+                (out / f"{name}{UNFINISHED}").unlink(missing_ok=True)
             with closing(Journal(out, frame_bytes)) as journal:
                 yield journal
     except sqlite3.OperationalError as error:

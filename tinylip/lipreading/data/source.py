@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tinylip.errors import InputError, listing
+from tinylip.lipreading.video.files import natural_order
 
 
 class Part(IntEnum):
@@ -18,13 +19,6 @@ class Part(IntEnum):
     TRAIN = 0
     VALIDATION = 1
     TEST = 2
-
-
-PART_NAMES = {
-    **dict.fromkeys(["train", "training"], Part.TRAIN),
-    **dict.fromkeys(["val", "valid", "validation", "dev"], Part.VALIDATION),
-    **dict.fromkeys(["test", "testing"], Part.TEST),
-}
 
 
 class Cut(NamedTuple):
@@ -85,6 +79,12 @@ def tidy(name: str) -> str:
 def label_key(name: str) -> str:
     """Equal for labels that differ only in letter case, Unicode form or spacing."""
     return tidy(unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", name).casefold()))
+
+
+def in_order(names: Iterable[str]) -> bool:
+    """Whether names are sorted as `prepare` sorts them. Escapes were added after the sorting."""
+    keys = [natural_order(label_key(name)) for name in names if "\\" not in name]
+    return keys == sorted(keys)
 
 
 def choose(

@@ -1,6 +1,7 @@
 """Seeded splits in which nothing that is tested has been trained on."""
 
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Literal, get_args
 
 import numpy as np
@@ -57,14 +58,19 @@ def split_data(
     shares = {Part.TEST: test, Part.VALIDATION: validation}
     if scheme == "unseen-speakers" or test_speaker is not None:
         parts, description = _by_speaker(data, shares, test_speaker, random)
-        units = data.fingerprints
-    elif scheme == "auto" and (data.parts > Part.TRAIN).any() and (data.parts <= Part.TRAIN).any():
+        units = data.footage_ids
+    elif scheme == "auto" and (data.parts > Part.TRAIN).any():
+        if (data.parts > Part.TRAIN).all():
+            raise InputError(
+                "every clip is set aside for validation or testing. Add training clips, or give "
+                "--split speaker-dependent to divide these anew"
+            )
         parts, description = np.maximum(data.parts, Part.TRAIN).astype(np.int8), "official"
         missing = {part: share for part, share in shares.items() if part not in parts}
         _hold_out(data, parts, missing, random)
-        units = data.fingerprints
+        units = data.footage_ids
     else:
-        parts, units = np.zeros(len(data), np.int8), data.groups
+        parts, units = np.zeros(len(data), np.int8), data.footage_ids
         _hold_out(data, parts, shares, random)
         unit = {"GRID": "sentence", "UCF101": "scene"}.get(data.layout, "recording")
         description = f"by {unit}" + (", speaker dependent" if any(data.speakers) else "")
@@ -76,22 +82,42 @@ def split_data(
     if leaks.any():
         parts[leaks] = Part.NONE
         notes.append(
-            f"Left out {count(leaks.sum(), 'held-out clip')} with a copy on another side of the "
-            f"split: {listing(map(data.name, np.flatnonzero(leaks).tolist()))}"
+            f"Left out {count(leaks.sum(), 'held-out clip')} whose footage is also on another side "
+            f"of the split: {listing(map(data.name, np.flatnonzero(leaks).tolist()))}"
         )
     if not data.is_sentences:
         notes += _coverage(data, parts)
     sides = [np.flatnonzero(parts == part) for part in (Part.TRAIN, Part.VALIDATION, Part.TEST)]
     if not all(map(len, sides)):
+        if leaks.any():
+            raise InputError(
+                "the split leaves nothing new to validate or test on. Hold out other recordings "
+                "than those that are trained on." + "".join(f"\n{note}" for note in notes)
+            )
         if not data.is_sentences and all(" " in label for label in data.labels):
             notes.append("To learn to spell whole sentences, train with --model lipnet.")
         raise InputError(
             f"{count(len(data), 'clip')} of {count(len(data.labels), 'label')} are too few to "
             "train, validate and test on. Each word needs at least 3 separate recordings "
-            f"(copies of a file count as one), and 20 or more to be learned."
+            f"(copies count as one), and 20 or more to be learned."
             + "".join(f"\n{note}" for note in notes)
         )
     return Split(sides[0], sides[1], sides[2], description, tuple(notes))
+
+
+def check_split(data: Dataset, split: Split) -> None:
+    """Refuse a split of the user's own that has the same footage on two sides."""
+    ids = data.footage_ids
+    sides = {"train": split.train, "validation": split.validation, "test": split.test}
+    for (one, first), (other, second) in combinations(sides.items(), 2):
+        shared, here, there = np.intersect1d(ids[first], ids[second], return_indices=True)
+        if len(shared):
+            raise InputError(
+                f"the split has the same footage on two sides: {data.name(first[here[0]])} "
+                f"({one}) and {data.name(second[there[0]])} ({other}), and "
+                f"{count(len(shared) - 1, 'more pair')}. Keep clips with equal "
+                "`data.footage_ids` on one side, or use `split_data`"
+            )
 
 
 def _by_speaker(

@@ -33,31 +33,36 @@ class Speaker(NamedTuple):
     pace: float  # frames a viseme
 
 
+SPEAKER_RANGE = Speaker(95, 0.6, 0.04, 0.85, 3.0), Speaker(205, 0.8, 0.06, 1.12, 4.2)
+
+
 def render_words(
     folder: str | os.PathLike[str], speakers: int = 10, repetitions: int = 8, seed: int = 0
 ) -> Path:
     """Write synthetic videos as SPEAKER/WORD/clip.mp4, to be prepared with `--crop none`."""
-    import cv2
-
     folder, random = Path(folder), np.random.default_rng(seed)
     if folder.exists() and any(folder.iterdir()):
         raise InputError(f"{folder} already holds files. Give a new or empty folder")
     for number in range(1, speakers + 1):
-        low, high = (95, 0.6, 0.04, 0.85, 3.0), (205, 0.8, 0.06, 1.12, 4.2)
-        speaker = Speaker(*random.uniform(low, high).tolist())
+        speaker = Speaker(*random.uniform(*SPEAKER_RANGE).tolist())
         for word in DEMO_WORDS:
-            home = (folder / f"speaker{number:02}" / word).absolute()
-            home.mkdir(parents=True)
             for take in range(1, repetitions + 1):
-                codec, size = cv2.VideoWriter.fourcc(*"mp4v"), (WIDTH, HEIGHT)
-                file = str(home / f"take{take:02}.mp4")
-                writer = cv2.VideoWriter(file, cv2.CAP_FFMPEG, codec, FPS, size, False)
-                if not writer.isOpened():
-                    raise InputError(f"cannot write {file}")
-                for frame in speak(word, speaker, random):
-                    writer.write(frame)
-                writer.release()
+                file = folder / f"speaker{number:02}" / word / f"take{take:02}.mp4"
+                write_video(file, speak(word, speaker, random))
     return folder
+
+
+def write_video(file: Path, frames: NDArray[np.uint8]) -> None:
+    import cv2
+
+    file.parent.mkdir(parents=True, exist_ok=True)
+    codec, size = cv2.VideoWriter.fourcc(*"mp4v"), (WIDTH, HEIGHT)
+    writer = cv2.VideoWriter(str(file.absolute()), cv2.CAP_FFMPEG, codec, FPS, size, False)
+    if not writer.isOpened():
+        raise InputError(f"cannot write {file}")
+    for frame in frames:
+        writer.write(frame)
+    writer.release()
 
 
 def speak(word: str, speaker: Speaker, random: np.random.Generator) -> NDArray[np.uint8]:

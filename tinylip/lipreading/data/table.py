@@ -5,23 +5,17 @@ import io
 import math
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from functools import cache
+from itertools import islice
 from pathlib import Path, PureWindowsPath
 from statistics import median
+from typing import NamedTuple
 
-from tinylip.errors import InputError
-from tinylip.lipreading.data.source import (
-    PART_NAMES,
-    Cut,
-    Part,
-    Recording,
-    Skip,
-    Source,
-    label_key,
-    tidy,
-)
+from tinylip.errors import InputError, listing
+from tinylip.lipreading.data.sides import parts_named, side_named, with_sides_from_folders
+from tinylip.lipreading.data.source import Cut, Part, Recording, Skip, Source, label_key, tidy
 
 HEADINGS = {
     "file": "file filename filepath path video videofile videopath clip",
@@ -32,6 +26,7 @@ HEADINGS = {
     "split": "split",
     "group": "group",
 }
+SPLIT_HEADING = re.compile(r"split|set|partition|fold|side|usage|phase|stage|mode")
 UNITS = {"": 1.0, "s": 1.0, "sec": 1.0, "secs": 1.0, "seconds": 1.0, "ms": 1e-3}
 SHORTEST_SECONDS = 0.009
 TITLE_ROWS = 20  # that may stand above the header
@@ -40,29 +35,43 @@ NEARBY_SECONDS, SHARED_SECONDS = 1, 30  # clips this close share one pass over a
 Columns = dict[str, tuple[int, float]]  # each one's position, and its unit in seconds
 
 
+class Row(NamedTuple):
+    line: int
+    cells: dict[str, str]  # by the names in HEADINGS
+    columns: Columns
+    others: dict[str, str]  # the cells that hold no file, label or time, by their headings
+
+
 def read_table(path: Path) -> Source:
     try:
-        entries = _entries(path)
+        entries, has_split = _entries(path)
+        cuts = [cut for entry in entries if isinstance(entry, Recording) for cut in entry.cuts]
+        timed = 2 * sum(not cut.is_whole_video for cut in cuts) > len(cuts)
+        source = Source("CSV", lambda: entries, {"rest": 0.0} if timed else {})
+        return source if has_split else with_sides_from_folders(source)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    cuts = [cut for entry in entries if isinstance(entry, Recording) for cut in entry.cuts]
-    timed = 2 * sum(not cut.is_whole_video for cut in cuts) > len(cuts)
-    return Source("CSV", lambda: entries, {"rest": 0.0} if timed else {})
 
 
-def _entries(path: Path) -> list[Recording | Skip]:
+def _entries(path: Path) -> tuple[list[Recording | Skip], bool]:
+    """What the table lists, and whether it has a column for the split."""
     videos: dict[Path, list[Cut]] = defaultdict(list)
     names: dict[Path, str] = {}
     lines: dict[tuple[Path, Cut], int] = {}
     skips: list[Skip] = []
     locate = _locator(path.absolute().parent)
-    for line, cells, columns in _rows(path):
+    rows = list(_rows(path))
+    splits = _split_cells(rows)
+    parts = parts_named(set(splits)) | {"": Part.NONE}
+    for (line, cells, columns, _), split in zip(rows, splits or [""] * len(rows), strict=True):
         if not cells["file"] or not tidy(cells["label"]):
             missing = "label" if cells["file"] else "file"
             skips.append(Skip(f"line {line}", f"the row has no {missing}"))
             continue
         try:
-            cut = _cut(cells, columns)
+            if split not in parts:
+                raise InputError(f"the split {split.lower()!r} is not train, val or test")
+            cut = _cut(cells, columns, parts[split])
         except InputError as error:
             raise InputError(f"line {line}: {error}") from None
         video = locate(cells["file"])
@@ -87,11 +96,35 @@ def _entries(path: Path) -> list[Recording | Skip]:
         for video, cuts in videos.items()
         for shared in _passes(_grouped(cuts, names[video], by_video))
     ]
-    return [*recordings, *skips]
+    return [*recordings, *skips], bool(splits)
 
 
-def _rows(path: Path) -> Iterator[tuple[int, dict[str, str], Columns]]:
-    """Each row under the header that is not blank: its line number and its cells by column."""
+def _split_cells(rows: list[Row]) -> list[str]:
+    """The column that gives each row's side, if any. Its values betray it, whatever its name."""
+    if not rows or "split" in rows[0].cells:
+        return [row.cells["split"] for row in rows]
+    found = []
+    for heading in rows[0].others:
+        values = Counter(filter(None, (row.others[heading] for row in rows)))
+        sides = sum(number for value, number in values.items() if side_named(value))
+        named_so = SPLIT_HEADING.search(label_key(heading))
+        people = {label_key(value) for value in values if side_named(value)} <= {"val", "dev"}
+        if sides and (named_so or (2 * sides > values.total() and not people)):
+            found.append(heading)
+        elif values and side_named(re.sub(r"^(is|in|for)[\W_]*", "", label_key(heading))):
+            raise InputError(
+                f"the column {heading!r} looks like a split. Name it split, and fill it with "
+                "train, val and test"
+            )
+    if len(found) > 1:
+        raise InputError(
+            f"the columns {listing(found)} each look like a split. Name the one to use split"
+        )
+    return [row.others[found[0]] for row in rows] if found else []
+
+
+def _rows(path: Path) -> Iterator[Row]:
+    """Each row under the header that is not blank."""
     try:
         text = path.read_text("utf-8-sig")
     except UnicodeError:
@@ -101,11 +134,12 @@ def _rows(path: Path) -> Iterator[tuple[int, dict[str, str], Columns]]:
     for delimiter in ",;\t|":  # the right one is the one that reveals a header
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         try:
-            headers = (_columns(row) for _, row in zip(range(TITLE_ROWS), reader, strict=False))
-            header = next(filter(None, headers), None)
-            if header is None:
+            top = ((row, _columns(row)) for row in islice(reader, TITLE_ROWS))
+            header, columns = next(((row, found) for row, found in top if found), ([], {}))
+            if not columns:
                 continue
-            columns, width = header
+            width, file = len(header), columns["file"][0]
+            read = {at for name, (at, _) in columns.items() if name not in ("speaker", "group")}
             for row in reader:
                 cells = [cell.strip() for cell in row]
                 if any(cells[width:]):
@@ -118,10 +152,13 @@ def _rows(path: Path) -> Iterator[tuple[int, dict[str, str], Columns]]:
                         f"a cell runs over several lines, up to line {reader.line_num}. "
                         "Look for a line break in it, or a quote that is not closed"
                     )
-                if any(cells) and _columns(row) != header:  # joined tables repeat their header
-                    cells += [""] * width
+                cells += [""] * width
+                # Joined tables repeat their header.
+                repeat = _bare(cells[file]) == _bare(header[file]) and _columns(row) == columns
+                if any(cells) and not repeat:
                     named = {name: cells[at] for name, (at, _) in columns.items()}
-                    yield reader.line_num, named, columns
+                    others = {x.strip(): cells[at] for at, x in enumerate(header) if at not in read}
+                    yield Row(reader.line_num, named, columns, others)
             return
         except csv.Error as error:
             raise InputError(f"line {reader.line_num} is not valid CSV: {error}") from None
@@ -131,9 +168,13 @@ def _rows(path: Path) -> Iterator[tuple[int, dict[str, str], Columns]]:
     )
 
 
-def _columns(row: list[str]) -> tuple[Columns, int] | None:
-    """The columns and the row's width, if this row is the header."""
-    headings = [re.sub(r"[\W_]+", "", label_key(cell)) for cell in row]
+def _bare(heading: str) -> str:
+    return re.sub(r"[\W_]+", "", label_key(heading))
+
+
+def _columns(row: list[str]) -> Columns | None:
+    """The columns, if this row is the header."""
+    headings = list(map(_bare, row))
     columns: Columns = {}
     doubled = []
     for name, spellings in HEADINGS.items():
@@ -165,10 +206,10 @@ def _columns(row: list[str]) -> tuple[Columns, int] | None:
             f"the column {unread[0]!r} is not understood. Give times in seconds, "
             "in columns named start and end"
         )
-    return columns, len(row)
+    return columns
 
 
-def _cut(cells: dict[str, str], columns: Columns) -> Cut:
+def _cut(cells: dict[str, str], columns: Columns, part: Part) -> Cut:
     start, end = (
         _seconds(cells[name], name, columns[name][1]) if cells.get(name) else default
         for name, default in (("start", 0.0), ("end", math.inf))
@@ -179,10 +220,6 @@ def _cut(cells: dict[str, str], columns: Columns) -> Cut:
         raise InputError(
             f"{start:g} s to {end:g} s is too brief for a word. Leave out thousands separators"
         )
-    split = cells.get("split", "").lower()
-    if split and split not in PART_NAMES:
-        raise InputError(f"the split {split!r} is not train, val or test")
-    part = PART_NAMES.get(split, Part.NONE)
     group = label_key(cells.get("group", ""))
     return Cut(cells["label"], cells.get("speaker", ""), start, end, group, part)
 

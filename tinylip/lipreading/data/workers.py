@@ -10,15 +10,13 @@ from concurrent.futures import BrokenExecutor, Future
 from contextlib import closing, suppress
 from typing import Any
 
-from tinylip.lipreading.data.extract import Extract, digest, extract, failure, source_files
+from tinylip.lipreading.data.extract import Result, digest, extract, failure, source_files
 from tinylip.lipreading.data.journal import Entry, Journal
 from tinylip.lipreading.data.source import Recording
 from tinylip.lipreading.video import Preprocessing
 
-RECIPE = 5  # raise it when the same video and settings come to give other pixels
+RECIPE = 6  # raise it when the same video and settings come to give another result
 AHEAD = 8  # recordings queued for each worker
-
-Result = tuple[Extract, bytes]
 
 
 class Pool:
@@ -30,7 +28,8 @@ class Pool:
 
     def submit(self, recording: Recording) -> Future[Result]:
         future: Future[Result] = Future()
-        if not self.processes:
+        # A trip to a worker costs far more than seeing that a file is missing.
+        if not self.processes or not os.path.exists(recording.path):  # noqa: PTH110 (long names)
             future.set_result(extract(recording, self.settings))
             return future
         if self.executor is None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -116,8 +116,12 @@ def read_mouth(
     start: float = 0.0,
     end: float = math.inf,
     backgrounds: int = 0,
+    watch: Callable[[float, MatLike], None] | None = None,
 ) -> Mouth:
-    """The mouth from `start` to `end` seconds, gaps and all. Errors do not repeat the path."""
+    """The mouth from `start` to `end` seconds, gaps and all. Errors do not repeat the path.
+
+    `watch` is shown each whole frame that is decoded, with its time.
+    """
     from tinylip.lipreading.video.decode import Frames
     from tinylip.lipreading.video.track import follow_mouth
 
@@ -129,6 +133,8 @@ def read_mouth(
         nonlocal sample
         for time, pixels in frames:
             decoded.append(time)
+            if watch:
+                watch(time, pixels)
             if len(decoded).bit_count() == 1:  # ends on a frame in the second half
                 sample = time, pixels
             yield time, pixels

@@ -1,0 +1,68 @@
+"""Which takes are worth comparing: each frame votes for the take that holds its nearest neighbour.
+
+Comparing all frames with all others would be quadratic. So they are halved again and again along
+random directions (a random projection tree), and only those in one leaf are compared. A leaf has
+a fixed size however alike the frames are, so the cost is N log N even for still footage.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tinylip.lipreading.data.footage.thumbnails import Floats, Thumbnails, edges
+
+Ints = NDArray[np.int64]
+
+DIMENSIONS = 32
+SAMPLE, BLOCK = 20_000, 16_384  # frames to fit the principal components on; to convert at a time
+TREES, LEAF = 2, 512  # a second tree rejoins most of the neighbours that the first one parts
+
+
+def describe(thumbnails: Thumbnails, frames: Ints) -> Floats:
+    """(F, DIMENSIONS) the principal components of these frames."""
+
+    def unit(rows: Ints) -> Floats:
+        pictures = edges(thumbnails[rows])
+        pictures /= np.linalg.norm(pictures, axis=1, keepdims=True) + 1
+        return pictures
+
+    sample = unit(frames[:: len(frames) // SAMPLE + 1])
+    mean = sample.mean(axis=0)
+    sample -= mean
+    components = np.linalg.eigh(sample.T @ sample)[1][:, -DIMENSIONS:]
+    points = np.empty((len(frames), DIMENSIONS), np.float32)
+    for start in range(0, len(frames), BLOCK):
+        points[start : start + BLOCK] = (unit(frames[start : start + BLOCK]) - mean) @ components
+    return points
+
+
+def nearest(points: Floats, teams: Ints) -> Ints:
+    """For each point, one that is close to it and in another team; -1 if none was met."""
+    found, distance = np.full(len(points), -1), np.full(len(points), np.inf, np.float32)
+    random = np.random.default_rng(0)
+    for _ in range(TREES):
+        for leaf in _leaves(points, np.arange(len(points)), random):
+            members = points[leaf]
+            members -= members.mean(axis=0)
+            squares = np.einsum("fd,fd->f", members, members)
+            gaps = members @ (-2 * members.T)  # |a - b|² = |a|² - 2 a·b + |b|²
+            gaps += squares
+            gaps[teams[leaf, None] == teams[leaf]] = np.inf
+            best = gaps.argmin(axis=1)
+            gap = gaps[np.arange(len(leaf)), best] + squares
+            closer = gap < distance[leaf]
+            found[leaf[closer]], distance[leaf[closer]] = leaf[best[closer]], gap[closer]
+    return found
+
+
+def _leaves(points: Floats, rows: Ints, random: np.random.Generator) -> Iterator[Ints]:
+    if len(rows) <= LEAF:
+        yield rows
+        return
+    # A random mixture of the points leans towards the directions in which they differ most.
+    some = points[rows[random.integers(len(rows), size=16)]]
+    direction = random.standard_normal(len(some), np.float32) @ (some - some.mean(axis=0))
+    order = np.argpartition(points[rows] @ direction, len(rows) // 2)
+    for half in np.array_split(rows[order], 2):
+        yield from _leaves(points, half, random)
