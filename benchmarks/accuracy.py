@@ -72,7 +72,9 @@ def ablation(data: Dataset, out: Path, seed: int) -> None:
     known = [side[~unseen[side]] for side in (usual.train, usual.validation)]
     strangers = np.setdiff1d(np.flatnonzero(unseen), usual.test)
     sides = {"seen": known[1], "unseen": strangers} if len(strangers) else {"seen": known[1]}
-    split = Split(known[0], known[1], strangers if len(strangers) else known[1], "for the ablation")
+    # With no strangers, one validation clip stands in for the test side, whose score is not used.
+    validation, test = (known[1], strangers) if len(strangers) else (known[1][1:], known[1][:1])
+    split = Split(known[0], validation, test, "for the ablation")
     for name, options in VARIANTS.items():
         run = trained(data, out / f"{name}-{seed}", seed=seed, split=split, **options)
         for side, indices in sides.items():

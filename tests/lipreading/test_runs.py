@@ -13,6 +13,7 @@ import tinylip as tl
 from tests.training.problem import at_step, ctrl_c
 from tinylip.errors import InputError
 from tinylip.lipreading import load_run, runs, train
+from tinylip.lipreading.data import DEMO_WORDS
 from tinylip.training.checkpoint import Checkpoint
 from tinylip.training.step import Step
 
@@ -69,6 +70,10 @@ def changing(**fields):
         ("run.json", changing(preprocessing=3), "preprocessing settings are damaged"),
         ("run.json", changing(checksums={}), "lacks 'weights.safetensors'"),
         ("run.json", changing(checksums={"weights.safetensors": 1}), "belongs to another run"),
+        ("run.json", changing(labels=DEMO_WORDS[::-1]), "have been edited"),
+        ("run.json", changing(temperature=7), "have been edited"),
+        ("run.json", changing(options={"seed": "x"}), "option seed cannot be 'x'"),
+        ("run.json", changing(options={"words": 3}), "option words cannot be 3"),
         ("weights.safetensors", lambda content: content[:-9], "is damaged"),
         ("weights.safetensors", lambda content: content[:-4] + b"flip", "is damaged"),
         ("weights.safetensors", lambda _: pickle.dumps({"a": 1}), "not written by tinylip"),
@@ -84,6 +89,20 @@ def test_a_damaged_foreign_or_newer_run_is_refused(folder, name, damage, message
         (folder / name).unlink()
     with pytest.raises(InputError, match=message):
         load_run(folder)
+
+
+def test_reordered_labels_are_refused_in_a_run_of_the_first_release(tmp_path):
+    file = Path(shutil.copytree(STORED / "version-1/lstm", tmp_path / "run"), "run.json")
+    file.write_bytes(changing(labels=load_run(file.parent).labels[::-1])(file.read_bytes()))
+    with pytest.raises(InputError, match="have been edited"):
+        load_run(file.parent)
+
+
+def test_an_edited_option_is_refused_on_resuming(folder, word_data):
+    file, options = folder / "run.json", {"seed": "x", "split": "auto", "fraction": 1.0}
+    file.write_bytes(changing(options=options, finished=False)(file.read_bytes()))
+    with pytest.raises(InputError, match="option seed cannot be 'x'"):
+        train(word_data, folder, resume=True)
 
 
 def test_a_run_is_replaced_only_when_asked_and_other_files_stay(folder, word_data, no_pictures):

@@ -75,4 +75,6 @@ def reproduce(
     for title in report.tables:
         typer.echo(f"\n{title}")
         print_table(report.cells(title))
+        if caption := report.caption(title):
+            typer.echo(caption)
     typer.echo(f"\nThe tables and figures are in {printable(out / MARKDOWN)}")

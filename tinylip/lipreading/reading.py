@@ -10,6 +10,8 @@ import numpy as np
 
 from tinylip.errors import InputError
 from tinylip.lipreading.data import Dataset, is_prepared, load_data
+from tinylip.lipreading.data.cache import is_cached
+from tinylip.lipreading.familiarity import qualify
 from tinylip.lipreading.runs import Run, load_run
 from tinylip.lipreading.tasks import Evaluation, Prediction
 from tinylip.lipreading.video import Preprocessing
@@ -39,15 +41,7 @@ def evaluate(
         data = load_data(data, cropping_for(run, test_only), progress=progress)
     data = run.recipe.task.view(data)
     indices, notes = _test_clips(run, data) if test_only else (np.arange(len(data)), [])
-    result = run.recipe.task.evaluate(run, data, indices, **options)
-
-    seen = np.concatenate([run.split[side] for side in ("train", "validation", "inherited")])
-    result.overlap = int(np.isin(data.fingerprints[result.indices], seen).sum())
-    if result.overlap:
-        notes.append(
-            f"The model was trained or validated on {result.overlap:,} of these "
-            f"{result.clips:,} clips, so the score flatters it. --test-only leaves them out."
-        )
+    result = qualify(run.recipe.task.evaluate(run, data, indices, **options), run, test_only)
     result.notes = (*notes, *result.notes)
     return result
 
@@ -59,7 +53,7 @@ def cropping_for(run: Run, own_clips: bool) -> Preprocessing:
 
 def _own_data(run: Run, progress: bool) -> Dataset:
     prepared, source = Path(run.origin["path"]), Path(run.origin["source"])
-    if is_prepared(prepared):
+    if is_prepared(prepared) and not is_cached(prepared):  # a cache must be brought up to date
         return load_data(prepared, run.preprocessing)
     if not source.exists():
         raise InputError(

@@ -3,6 +3,7 @@
     run.json                format, version, model, labels, preprocessing, options, checksums
     weights.safetensors     the weights that training kept
     split.safetensors       the fingerprints of the clips on each side of the split
+    footage.safetensors     what the clips that it learned from show, to recognise their copies
     history.json            each epoch's figures
     evaluation.json, curves.png, confusion.png      the results, for people
     checkpoint.safetensors  only until training has finished
@@ -12,6 +13,7 @@ Nothing in them can run code. run.json is written first, and again last to say "
 
 import json
 import os
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -25,7 +27,9 @@ from tinylip.errors import InputError, listing
 from tinylip.lipreading.clips import ClipShape
 from tinylip.lipreading.data import Dataset
 from tinylip.lipreading.data.dataset import count
+from tinylip.lipreading.data.footage.overlap import Footage
 from tinylip.lipreading.models import recipe_for
+from tinylip.lipreading.options import checked_options
 from tinylip.lipreading.recipe import Recipe
 from tinylip.lipreading.tasks import Evaluation
 from tinylip.lipreading.video import Preprocessing
@@ -40,10 +44,11 @@ from tinylip_kernels.backends import to_device
 FORMAT, VERSION = "tinylip run", 1
 MANIFEST, WEIGHTS, SPLIT = "run.json", "weights.safetensors", "split.safetensors"
 HISTORY, EVALUATION, CHECKPOINT = "history.json", "evaluation.json", "checkpoint.safetensors"
-CURVES, REPORT, LOCK = "curves.png", "report.html", ".lock"
-RESULTS = CHECKPOINT, WEIGHTS, SPLIT, HISTORY, EVALUATION, CURVES, "confusion.png", REPORT
+FOOTAGE, CURVES, REPORT, LOCK = "footage.safetensors", "curves.png", "report.html", ".lock"
+RESULTS = CHECKPOINT, WEIGHTS, SPLIT, FOOTAGE, HISTORY, EVALUATION, CURVES, "confusion.png", REPORT
 ORIGIN = {"path": str, "source": str, "rest": float, "split": str, "identity": int}
 SIDES = "train", "validation", "test"
+ANSWERS = "model", "clip_shape", "labels", "preprocessing", "temperature"  # depend on these
 MOST_PIXELS = 1 << 26  # in one input clip
 
 
@@ -60,6 +65,8 @@ class Run:
         temperature: logits are divided by it, to make probabilities that are as sure as they
             are right.
         evaluation: the results on the test clips, straight after training.
+        speakers: those that it was trained on, or None if an early release did not note them.
+        footage: of the clips that it learned from. A loaded run reads it in `seen_footage`.
     """
 
     recipe: Recipe = field(repr=False)
@@ -75,6 +82,8 @@ class Run:
     history: History = field(default_factory=list, repr=False)
     path: Path | None = None
     evaluation: Evaluation | None = field(default=None, repr=False)
+    speakers: tuple[str, ...] | None = field(default=None, repr=False)
+    footage: Footage | None = field(default=None, repr=False)
 
     @property
     def device(self) -> str:
@@ -97,6 +106,14 @@ class Run:
         with no_grad():
             logits = self.model.eval()(*(Tensor.wrap(to_device(x, device)) for x in batch))
         return to_device(logits.data, "cpu")
+
+    def seen_footage(self) -> Footage | None:
+        """None if the run was stored without it."""
+        if self.footage is None and self.path and (self.path / FOOTAGE).exists():
+            checksum = read_manifest(self.path).get("checksums", {}).get(FOOTAGE)
+            if checksum is not None:
+                self.footage = Footage(**load_arrays(self.path / FOOTAGE, checksum)[0])
+        return self.footage
 
     def facts(self) -> dict[str, str]:
         """A description for people."""
@@ -124,9 +141,10 @@ class Run:
             "labels": list(self.labels),
             "preprocessing": self.preprocessing.to_dict(),
             "longest_clip": self.longest_clip,
-            "temperature": self.temperature,
+            "temperature": float(self.temperature),
             "options": self.options,
             "data": self.origin,
+            "speakers": self.speakers,
         }
 
     def save(self, folder: Path) -> None:
@@ -134,10 +152,17 @@ class Run:
         checksums = {
             WEIGHTS: save_arrays(folder / WEIGHTS, arrays_of(self.model)),
             SPLIT: save_arrays(folder / SPLIT, self.split),
+            MANIFEST: _checksum(self.manifest()),
         }
+        if footage := self.seen_footage():
+            checksums[FOOTAGE] = save_arrays(folder / FOOTAGE, footage._asdict())
         write_json(folder / HISTORY, self.history)
         write_json(folder / MANIFEST, self.manifest() | {"finished": True, "checksums": checksums})
         (folder / CHECKPOINT).unlink(missing_ok=True)
+
+
+def _checksum(manifest: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps([manifest[key] for key in ANSWERS], sort_keys=True).encode())
 
 
 def load_run(
@@ -174,20 +199,32 @@ def _read(path: Path, recipe: Recipe | None) -> Run:
         weights, _ = load_arrays(path / WEIGHTS, manifest["checksums"][WEIGHTS])
         model = recipe.build(shape, len(labels))
         model.load_state_dict(weights)
-        return Run(
+        speakers = manifest.get("speakers")
+        run = Run(
             recipe=recipe,
             model=model.eval(),
             clip_shape=shape,
             labels=labels,
             preprocessing=Preprocessing.from_dict(manifest["preprocessing"]),
             longest_clip=int(manifest["longest_clip"]),
-            options=dict(manifest["options"]),
+            options=checked_options(manifest["options"]),
             origin={key: kind(manifest["data"][key]) for key, kind in ORIGIN.items()},
             split=load_arrays(path / SPLIT, manifest["checksums"][SPLIT])[0],
             temperature=temperature,
             history=_read_history(path / HISTORY),
             path=path,
+            speakers=None if speakers is None else tuple(map(str, speakers)),
         )
+        # Early releases wrote no checksum of the manifest, but always sorted the labels.
+        checksum = manifest["checksums"].get(MANIFEST)
+        if not (
+            recipe.task.in_order(labels) if checksum is None else checksum == _checksum(manifest)
+        ):
+            raise ValueError(
+                f"the labels or settings in {MANIFEST} have been edited, and no longer belong to "
+                "the weights. Restore that file, or train again"
+            )
+        return run
     except LookupError as error:
         raise InputError(f"the run in {path} is damaged: {MANIFEST} lacks {error}") from None
     except (AttributeError, OverflowError, TypeError, ValueError) as error:

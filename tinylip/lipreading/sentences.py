@@ -49,6 +49,9 @@ class Sentences(Task):
     def vocabulary(self, data: Dataset) -> tuple[str, ...]:
         return "<blank>", *sorted(set("".join(transcripts(data))))
 
+    def in_order(self, labels: tuple[str, ...]) -> bool:
+        return labels == ("<blank>", *sorted(labels[1:]))
+
     def targets(self, data: Dataset, labels: tuple[str, ...]) -> Batch:
         """Each transcript's letters (N, S), padded with blanks, and how many it has (N,)."""
         texts, places = transcripts(data), {letter: place for place, letter in enumerate(labels)}
@@ -232,7 +235,7 @@ class SentenceEvaluation(Evaluation):
         return (
             f"Word error rate {self.wer:.1%} on {count(self.clips, 'sentence')} (95% interval "
             f"{low:.1%} to {high:.1%}; {self.decoding}). Character error rate {self.cer:.1%}. "
-            f"{self.accuracy:.1%} of the sentences are right."
+            f"{self.accuracy:.1%} of the sentences are right. {self.scope()}"
         )
 
     def tables(self) -> dict[str, list[list[str]]]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from tinylip.lipreading.data import Dataset, Split
+from tinylip.lipreading.data.dataset import count
 from tinylip.lipreading.video import Mouth, Preprocessing
 from tinylip.training.examples import Batch
 from tinylip_kernels import Array
@@ -67,13 +68,16 @@ class Evaluation(ABC):
 
     Attributes:
         indices: the clips of `data` that were scored.
-        overlap: how many of them the model was trained or validated on.
+        overlap: how many of them the model was trained or validated on, even in a copy.
+        known_speakers: how many of them are by a speaker that it was trained on; None if the
+            speakers have no names.
         notes: what makes the figures less than they seem.
     """
 
     data: Dataset = field(repr=False)
     indices: Array = field(repr=False)
     overlap: int = 0
+    known_speakers: int | None = None
     notes: tuple[str, ...] = ()
 
     @property
@@ -81,8 +85,29 @@ class Evaluation(ABC):
         return len(self.indices)
 
     def to_dict(self) -> dict[str, Any]:
-        common = {"clips": self.clips, "overlap": self.overlap, "warnings": list(self.notes)}
-        return self.figures() | common
+        return self.figures() | {
+            "clips": self.clips,
+            "overlap": self.overlap,
+            "known_speakers": self.known_speakers,
+            "scope": self.scope(),
+            "warnings": list(self.notes),
+        }
+
+    def scope(self) -> str:
+        """What the score holds for. It goes wherever the score is shown."""
+        if self.known_speakers is None:
+            speakers = "Speakers unnamed, so possibly speaker dependent"
+        elif self.known_speakers == 0:
+            speakers = "Unseen speakers"
+        elif self.known_speakers == self.clips:
+            speakers = "Speaker dependent: trained on the same speakers"
+        else:
+            speakers = (
+                f"Partly speaker dependent: trained on the speakers of {self.known_speakers:,}"
+            )
+            speakers += f" of the {self.clips:,} clips"
+        seen = f" Inflated: {count(self.overlap, 'clip')} seen in training." if self.overlap else ""
+        return f"{speakers}.{seen}"
 
     @abstractmethod
     def figures(self) -> dict[str, Any]:
@@ -90,7 +115,7 @@ class Evaluation(ABC):
 
     @abstractmethod
     def headline(self) -> str:
-        """The main result, on one line."""
+        """The main result and its `scope`, on one line."""
 
     @abstractmethod
     def mistakes(self, most: int) -> list[Mistake]:
@@ -123,6 +148,10 @@ class Task(ABC):
     @abstractmethod
     def vocabulary(self, data: Dataset) -> tuple[str, ...]:
         """One label for each of the model's outputs."""
+
+    def in_order(self, labels: tuple[str, ...]) -> bool:
+        """Whether `vocabulary` could have put the labels in this order."""
+        return True
 
     @abstractmethod
     def targets(self, data: Dataset, labels: tuple[str, ...]) -> Batch:

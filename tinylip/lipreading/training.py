@@ -16,7 +16,10 @@ import numpy as np
 from tinylip.errors import InputError, listing
 from tinylip.lipreading import runs
 from tinylip.lipreading.data import Dataset, Scheme, Split, is_prepared, load_data, split_data
+from tinylip.lipreading.data.splits import check_split
+from tinylip.lipreading.familiarity import footage_to_keep, qualify, trained_speakers
 from tinylip.lipreading.models import DEFAULT_MODEL, recipe_for
+from tinylip.lipreading.options import checked_options
 from tinylip.lipreading.reading import evaluate
 from tinylip.lipreading.recipe import Job, Recipe, Tune
 from tinylip.lipreading.runs import SIDES, Run, load_run
@@ -65,7 +68,8 @@ def train(
         data: prepared data, or videos, which are prepared in the cache.
         out: the run's folder. Without one, nothing is written.
         seed: decides the split, the initial weights, the order of the clips and dropout.
-        split, test_speaker: as for `split_data`, or a `Split` of your own.
+        split, test_speaker: as for `split_data`, or a `Split` of your own, which is refused if
+            it has the same footage on two sides.
         fraction: train on only this share of each word's training clips.
         frames: the input's length, which otherwise follows the clips'.
         init: start from this run's model, weights and preprocessing. The words may be new.
@@ -141,7 +145,8 @@ def train(
         how = {"seed": job.seed, "device": device, "team": team, "progress": progress}
         run.history = fit(job.model, *phases, checkpoint=checkpoint, **how)  # type: ignore[arg-type]
         run.temperature = recipe.task.calibrate(run, clips, job.split.validation)
-        run.evaluation = recipe.task.evaluate(run, clips, job.split.test)
+        run.evaluation = qualify(recipe.task.evaluate(run, clips, job.split.test), run, True)
+        run.footage = footage_to_keep(clips, np.r_[job.split.train, job.split.validation], source)
         if folder and team.leads:
             write_json(folder / runs.EVALUATION, run.evaluation.to_dict())
             pictures = {runs.CURVES: plots.curves(run.history)} | run.evaluation.pictures()
@@ -160,6 +165,10 @@ def _resumed(given: Mapping[str, Any], manifest: Mapping[str, Any]) -> dict[str,
     stored = manifest.get("options")
     if not isinstance(stored, dict) or not stored.keys() >= DEFAULTS.keys():
         raise InputError(f"the run to resume is damaged: {runs.MANIFEST} lacks its options")
+    try:
+        checked_options(stored)
+    except ValueError as error:
+        raise InputError(f"the run to resume is damaged: {error}") from None
     for name, value in given.items():
         if value != stored.get(name) and (name != "lr" or manifest.get("finished")):
             flag = f"--{name.replace('_', '-')}"
@@ -211,7 +220,9 @@ def _job(
 ) -> Job:
     seed = options["seed"]
     by_default = options["split"] == "auto" and "test_speaker" not in options
-    if source and by_default and not isinstance(split, Split):
+    if isinstance(split, Split):
+        check_split(data, split)
+    elif source and by_default:
         split = same_split(data, source)
     if not isinstance(split, Split):
         split = split_data(data, options["split"], seed, test_speaker=options.get("test_speaker"))
@@ -242,6 +253,7 @@ def _new_run(job: Job, options: dict[str, Any], source: Run | None, folder: Path
     identity = zlib.crc32(json.dumps([job.labels, data.preprocessing.to_dict()]).encode())
     for array in (*sides.values(), data.targets):
         identity = zlib.crc32(array.tobytes(), identity)
+    speakers = {data.speakers[number] for number in np.unique(data.speaker_ids[job.split.train])}
     return Run(
         recipe=job.recipe,
         model=job.model,
@@ -259,6 +271,7 @@ def _new_run(job: Job, options: dict[str, Any], source: Run | None, folder: Path
         },
         split=sides | {"inherited": np.unique(np.concatenate([fingerprints[:0], *seen]))},
         path=folder,
+        speakers=tuple(sorted(speakers.union(trained_speakers(source, data) if source else ()))),
     )
 
 

@@ -8,6 +8,7 @@ from tinylip import nn
 from tinylip.errors import InputError
 from tinylip.lipreading.data import Dataset, Split, label_key
 from tinylip.lipreading.data.dataset import count
+from tinylip.lipreading.familiarity import LEARNED, among, has_seen
 from tinylip.lipreading.runs import SIDES, Run
 from tinylip.training.fit import arrays_of
 
@@ -46,11 +47,17 @@ def same_split(data: Dataset, source: Run) -> Split | None:
 
 def without_seen(split: Split, data: Dataset, source: Run) -> Split:
     """A clip that `source` learned from cannot judge its heir, so it joins the training clips."""
-    learned = np.concatenate([source.split["train"], source.split["inherited"]])
-    seen = np.concatenate([learned, source.split["validation"]])
-    validation = np.setdiff1d(split.validation, data.find(learned))
-    test = np.setdiff1d(split.test, data.find(seen))
-    moved = np.setdiff1d(np.r_[split.validation, split.test], np.r_[validation, test])
+    held_out = np.r_[split.validation, split.test]
+    seen = held_out[has_seen(source, data, held_out)[0]]
+    # What `source` only validated on may validate again.
+    only_validated = among(source, ("validation",), data) & ~among(source, LEARNED, data)
+    validation = np.setdiff1d(split.validation, seen[~only_validated[seen]])
+    test = np.setdiff1d(split.test, seen)
+    # A clip that moves takes along those that share its footage.
+    ids = data.footage_ids
+    gone = ids[np.setdiff1d(held_out, np.r_[validation, test])]
+    validation, test = (side[~np.isin(ids[side], gone)] for side in (validation, test))
+    moved = np.setdiff1d(held_out, np.r_[validation, test])
     if not len(moved):
         return split
     if not (len(validation) and len(test)):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from textwrap import fill
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from tinylip.errors import InputError, listing
 from tinylip.lipreading.data import Dataset
 from tinylip.lipreading.data.dataset import count
+from tinylip.lipreading.data.source import in_order
 from tinylip.lipreading.tasks import Evaluation, Mistake, Prediction, Task
 from tinylip.lipreading.video import Preprocessing, find_mouth, find_word
 from tinylip.lipreading.video.stillness import moving_frames
@@ -38,6 +40,9 @@ class Words(Task):
 
     def vocabulary(self, data: Dataset) -> tuple[str, ...]:
         return data.labels
+
+    def in_order(self, labels: tuple[str, ...]) -> bool:
+        return in_order(labels)
 
     def targets(self, data: Dataset, labels: tuple[str, ...]) -> Batch:
         return (data.targets_in(labels),)
@@ -179,7 +184,7 @@ class WordEvaluation(Evaluation):
         return (
             f"Accuracy {self.accuracy:.1%} on {count(self.clips, 'clip')} (95% interval {low:.1%} "
             f"to {high:.1%}). Chance is {self.chance:.1%}"
-            f"{common if self.majority > 1.1 * self.chance else ''}."
+            f"{common if self.majority > 1.1 * self.chance else ''}. {self.scope()}"
         )
 
     def tables(self) -> dict[str, list[list[str]]]:
@@ -197,7 +202,7 @@ class WordEvaluation(Evaluation):
     def pictures(self) -> dict[str, bytes]:
         if len(self.labels) > MOST_DRAWN:
             return {}
-        title = f"{self.accuracy:.1%} of {count(self.clips, 'clip')}"
+        title = f"{self.accuracy:.1%} of {count(self.clips, 'clip')}\n{fill(self.scope(), 48)}"
         return {"confusion.png": plots.confusion(self.confusion, self.labels, title)}
 
     def mistakes(self, most: int) -> list[Mistake]:

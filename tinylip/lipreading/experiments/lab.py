@@ -112,7 +112,10 @@ class Lab:
         if self.epochs:
             options["epochs"] = self.epochs
         how: dict[str, Any] = {"device": self.device, "progress": self.progress, "resume": True}
-        return train(data, folder, recipe, seed=seed, split=split, **how, **options)
+        run = train(data, folder, recipe, seed=seed, split=split, **how, **options)
+        if run.evaluation and run.evaluation.scope() not in self.report.scopes:
+            self.report.scopes.append(run.evaluation.scope())
+        return run
 
 
 def layout_of(path: Path) -> str:
@@ -135,7 +138,7 @@ def contents_of(path: Path) -> tuple[list[str], list[str]]:
 def pooled_confusion(trials: Sequence[Trial], title: str) -> bytes:
     """One picture of the test clips of all the seeds and folds."""
     counts = np.sum([trial.test.confusion for trial in trials], axis=0)
-    return confusion(counts, trials[0].test.labels, title)
+    return confusion(counts, trials[0].test.labels, f"{title}\n{trials[0].test.scope()}")
 
 
 def narrowed(split: Split, whole: Dataset, part: Dataset) -> Split:

@@ -48,12 +48,21 @@ Row: TypeAlias = Mapping[str, Figure | str | float | None]  # by column; None is
 
 @dataclass
 class Report:
-    """Notes on the data, tables by their titles, and PNG files by their names."""
+    """Notes on the data, tables by their titles, and PNG files by their names.
+
+    `scopes` says what the test scores hold for: known speakers, or new ones.
+    """
 
     title: str = ""
     notes: list[str] = field(default_factory=list)
     tables: dict[str, Sequence[Row]] = field(default_factory=dict)
     pictures: dict[str, bytes] = field(default_factory=dict, repr=False)
+    scopes: list[str] = field(default_factory=list)
+
+    def caption(self, title: str) -> str:
+        """What must be said under a table."""
+        scored = any("test" in text.lower() for text in (title, *self.tables[title][0]))
+        return " ".join(self.scopes) if scored else ""
 
     def cells(self, title: str) -> list[list[str]]:
         """A table as text. The first row names the columns."""
@@ -66,7 +75,7 @@ class Report:
         for title in self.tables:
             names, *body = ([_escaped(cell) for cell in row] for row in self.cells(title))
             lines = (f"| {' | '.join(row)} |" for row in (names, ["---"] * len(names), *body))
-            parts += [f"## {title}", "\n".join(lines)]
+            parts += [f"## {title}", "\n".join(lines), *filter(None, [self.caption(title)])]
         parts += [f"![{Path(name).stem}]({name})" for name in self.pictures]
         return "\n\n".join(parts) + "\n"
 
@@ -81,7 +90,8 @@ class Report:
             for title, rows in self.tables.items()
         }
         pictures = list(self.pictures)
-        return {"title": self.title, "notes": self.notes, "tables": tables, "figures": pictures}
+        text = {"title": self.title, "notes": self.notes, "scopes": self.scopes}
+        return text | {"tables": tables, "figures": pictures}
 
     def save(self, folder: Path) -> None:
         for name, picture in self.pictures.items():
