@@ -2,13 +2,23 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from tests.lipreading.footage import noise, write_video
 from tinylip.errors import InputError
-from tinylip.lipreading import Split, evaluate, load_data, load_run, report, split_data, train
+from tinylip.lipreading import (
+    Split,
+    evaluate,
+    load_data,
+    load_run,
+    open_data,
+    report,
+    split_data,
+    train,
+)
 
 QUICK = {"model": "cnn3d-toy", "epochs": 1}
 
@@ -46,6 +56,15 @@ def test_a_run_without_footage_looks_at_its_own_data_or_says_that_it_cannot(run,
     assert evaluate(run.path, other).overlap == 10
     shutil.rmtree(run.origin["path"])
     assert "would go unnoticed" in evaluate(run.path, other).notes[0]
+
+
+def test_stored_footage_still_recognises_its_copies(tmp_path):
+    """Synthetic, and written by the first release that kept footage. Never regenerate it."""
+    stored = Path(__file__).parent / "stored_footage"
+    assert open_data(stored / "data").footage_ids.tolist() == [0, 1, 2, 0, 4, 5, 6]
+    for number in range(8):
+        write_video(tmp_path / "in/a" / f"{number}.avi", noise(number, 4), codec="MJPG")
+    assert evaluate(stored / "run", tmp_path / "in").overlap == 4
 
 
 def test_overlap_in_time_is_noticed_and_the_rest_of_the_video_is_not(tmp_path):

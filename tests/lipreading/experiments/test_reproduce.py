@@ -155,6 +155,7 @@ def test_simple_words_start_differently_and_confusing_ones_alike():
 def test_each_speaker_is_tested_once_by_a_model_that_never_saw_them(word_data, tmp_path, undrawn):
     report = reproduce("parekh-miracl-independent", tmp_path, word_data.path, **BRIEFLY)
     folds = report.tables["Test accuracy of each fold"]
+    assert report.markdown().count("|\n\nUnseen speakers.") == len(report.tables)
     assert tuple(row["test speaker"] for row in folds) == word_data.speakers
     assert column(report, "test clips") == [len(word_data)]
     assert column(report, "test")[0].values == tuple(row["cae-lstm"].mean for row in folds)
