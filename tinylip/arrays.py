@@ -1,57 +1,20 @@
-"""The array handling behind Tensor: taking data in, indices, and sums. No gradients here."""
+"""The array handling behind Tensor: indices, axes and sums. No gradients here."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 from math import prod
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
-from numpy.typing import DTypeLike
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from tinylip.coercion import copy_in
 from tinylip_kernels import Array
 from tinylip_kernels.backends import is_readable, to_device
-from tinylip_kernels.buffers import copied
 
 Axes: TypeAlias = int | Sequence[int] | None
 
-FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 PLAIN_INDEX = (int, slice, type(None), type(...), np.integer)
-
-
-def copy_in(data: Any, dtype: DTypeLike | None) -> Array:
-    """A contiguous copy of `data`, on the device where it is."""
-    array = data.data if is_tensor(data) else data
-    if not hasattr(array, "__cuda_array_interface__"):
-        if isinstance(data, list | tuple) and any(map(is_tensor, data)):
-            raise TypeError("join tensors with ops.stack, which keeps them in the graph")
-        array = np.asarray(array)
-    if array.dtype.kind not in "fiub":
-        raise TypeError(
-            f"a Tensor holds real numbers, but {type(data).__name__} gave {array.dtype}"
-        )
-    if dtype is None:
-        from_python = array.dtype.kind == "f" and not hasattr(data, "dtype")
-        dtype = np.float32 if from_python else array.dtype.newbyteorder("=")
-    if np.dtype(dtype) not in FLOATS and np.dtype(dtype).kind not in "iub":
-        raise TypeError(f"floats must be float32 or float64, not {np.dtype(dtype)}")
-    return copied(array, dtype)
-
-
-def whole_numbers(values: Any, dtype: np.dtype[Any]) -> Array:
-    """`values` as integers or booleans of `dtype`, which must hold them exactly."""
-    given = copy_in(values, np.float64 if isinstance(values, float) else None)
-    with np.errstate(invalid="ignore"):
-        converted = given.astype(dtype)
-    if given.dtype != dtype and is_readable(given):
-        exact = converted == given
-        if given.dtype in FLOATS:  # from here on, a float may be an integer that was rounded
-            exact &= np.abs(given) < 2 ** (np.finfo(given.dtype).nmant + 1)
-        if not exact.all():
-            raise ValueError(
-                f"a tensor of {dtype} cannot take these {given.dtype} values exactly: give it "
-                "integers in its range, or make it a float tensor"
-            )
-    return converted
 
 
 def is_view(value: Any, array: Array) -> bool:
@@ -75,6 +38,26 @@ def check_bounds(array: Array, index: tuple[Any, ...]) -> None:
         np.empty(array.shape, dtype=[])[tuple(on_host)]
 
 
+def check_assignment(target: Array, values: Array) -> None:
+    """Refuse what `target[...] = values` would, before the target is noted as changed."""
+    sizes = zip_longest(reversed(target.shape), reversed(values.shape), fillvalue=1)
+    if any(given not in (1, size) for size, given in sizes):
+        raise ValueError(
+            f"values of shape {values.shape} do not fit a tensor of shape {target.shape}"
+        )
+    strides = zip(target.shape, target.strides, strict=True)
+    if target.size and any(size > 1 and not stride for size, stride in strides):
+        raise ValueError("a broadcast tensor repeats its memory, so assign to a copy() of it")
+
+
+def axis_order(axes: tuple[Any, ...], ndim: int) -> list[int]:
+    """The arguments of NumPy's `transpose`, in any of their forms, as a list of all the axes."""
+    if not axes or axes[0] is None:
+        return list(range(ndim - 1, -1, -1))
+    given = axes[0] if hasattr(axes[0], "__iter__") else axes
+    return [normalize_axis_index(axis, ndim) for axis in given]
+
+
 def rows_of(array: Array) -> Array:
     """(..., C) as (rows, C)."""
     return array if array.ndim == 2 else array.reshape(prod(array.shape[:-1]), array.shape[-1])
@@ -96,15 +79,3 @@ def accurate_sum(array: Array, axes: tuple[int, ...], keepdims: bool) -> Array:
     else:
         total = array.sum(axes, np.float64, keepdims=keepdims).astype(array.dtype)
     return total
-
-
-def is_tensor(value: Any) -> bool:
-    return hasattr(value, "last_write")
-
-
-def tensors_in(value: Any) -> list[Any]:
-    """The tensors in nested lists, tuples and dicts."""
-    if isinstance(value, list | tuple | dict):
-        members = value.values() if isinstance(value, dict) else value
-        return [x for member in members for x in tensors_in(member)]
-    return [value] if is_tensor(value) else []

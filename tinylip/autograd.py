@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import weakref
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 Needs: TypeAlias = Sequence[bool]  # for each input, whether anyone wants its gradient
 Grads: TypeAlias = "Sequence[Tensor | None]"  # for each input, its gradient or None
+Settings: TypeAlias = Mapping[str, Any]  # what an op depends on besides its inputs
 Steps: TypeAlias = "list[tuple[Tensor, Node]]"  # results with their nodes, oldest first
 
 # backward(∂L/∂y, y, needs). It is handed y because a closure that held its own output would form
@@ -30,14 +31,17 @@ recording = ContextVar("recording", default=True)  # each thread has its own
 
 
 class Node:
-    """How a tensor was computed: by which op, from what, and when."""
+    """How a tensor was computed: by which op, from what, with which settings, and when."""
 
-    __slots__ = ("backward", "former_sources", "inputs", "name", "time")
+    __slots__ = ("backward", "former_sources", "inputs", "name", "settings", "time")
 
-    def __init__(self, name: str, inputs: tuple[Tensor, ...], backward: Backward) -> None:
+    def __init__(
+        self, name: str, inputs: tuple[Tensor, ...], backward: Backward, settings: Settings
+    ) -> None:
         self.name = name
         self.inputs = inputs
         self.backward: Backward | None = backward  # None once a backward pass has freed it
+        self.settings = settings
         self.time = next(clock)
 
     def sources(self) -> list[Node | weakref.ref[Tensor]]:
@@ -49,7 +53,7 @@ class Node:
     def free(self) -> None:
         """Let go of every value, but remember the shape of the graph."""
         self.former_sources: list[Node | weakref.ref[Tensor]] = self.sources()
-        self.inputs, self.backward = (), None
+        self.inputs, self.backward, self.settings = (), None, {}
 
 
 class Observer:
@@ -57,7 +61,9 @@ class Observer:
 
     rules_running = 0  # above 0, the ops that come to `forward` are part of a backward rule
 
-    def forward(self, name: str, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+    def forward(
+        self, name: str, inputs: tuple[Tensor, ...], output: Tensor, settings: Settings
+    ) -> None:
         """An op has computed `output`."""
 
     def before_backward(self, output: Tensor) -> None:
@@ -87,7 +93,7 @@ def no_grad() -> Scope:
 
 def needs_gradient(x: Any) -> bool:
     """Whether x is a tensor that a backward pass could still reach from an op that runs now."""
-    if not (getattr(x, "requires_grad", False) and recording.get()):
+    if not (hasattr(x, "node") and x.requires_grad and recording.get()):
         return False
     return x.node is None or x.node.backward is not None
 
@@ -104,7 +110,9 @@ def backpropagate(
     With `create_graph` the walk is itself recorded, so its results can be differentiated again.
     Each node is freed once it is used, unless a graph is created or retained.
     """
-    steps, wanted = _plan(root, targets)
+    steps, wanted = (history(root), set()) if targets is None else _leading_to(targets, root)
+    for output, node in reversed(steps):
+        _check_intact(output, node)
     grads = {root: upstream}
     with set_recording(create_graph):
         while steps:
@@ -113,7 +121,8 @@ def backpropagate(
             keep = output.retains_grad if targets is None else output in targets
             grad = grads.get(output) if keep else grads.pop(output, None)
             if grad is not None:
-                input_grads = _step(output, node, grad, [x in wanted for x in node.inputs])
+                needs = [x.requires_grad and (not targets or x in wanted) for x in node.inputs]
+                input_grads = _step(output, node, grad, needs)
                 for x, share in zip(node.inputs, input_grads, strict=True):
                     if share is not None:  # a tensor that is used twice gets both shares
                         grads[x] = grads[x] + share if x in grads else share
@@ -122,31 +131,24 @@ def backpropagate(
     return grads
 
 
-def _plan(root: Tensor, targets: Collection[Tensor] | None) -> tuple[Steps, set[Tensor]]:
-    """The steps between the targets and `root`, oldest first, and the tensors on those paths."""
-    # No op that is older than all the targets can depend on one.
-    horizon = min([x.node.time if x.node else 0 for x in targets]) if targets else 0
-    steps, seen, stack = [], {root}, [root]
+def history(root: Tensor, after: int = 0) -> Steps:
+    """The ops that a gradient from `root` passes through, oldest first, as far back as the time
+    `after`. Everything that reads a graph goes through this one traversal."""
+    nodes, stack = {}, [root]
     while stack:  # a loop, because recursion would overflow on a long chain
-        output = stack.pop()
-        if output.node is not None and output.node.time > horizon:
-            steps.append((output, output.node))
-            for x in output.node.inputs:
-                if x.requires_grad and x not in seen:
-                    seen.add(x)
-                    stack.append(x)
-    steps.sort(key=lambda step: step[1].time)
-    if targets is not None:
-        steps, seen = _leading_to(targets, steps)
-    for output, node in reversed(steps):
-        _check_intact(output, node)
-    return steps, seen
+        x = stack.pop()
+        if x.node is not None and x.requires_grad and x.node.time > after and x not in nodes:
+            nodes[x] = x.node
+            stack += x.node.inputs
+    return sorted(nodes.items(), key=lambda step: step[1].time)
 
 
-def _leading_to(targets: Collection[Tensor], steps: Steps) -> tuple[Steps, set[Tensor]]:
-    """Only the steps whose results depend on a target, and the tensors on those paths."""
+def _leading_to(targets: Collection[Tensor], root: Tensor) -> tuple[Steps, set[Tensor]]:
+    """Only the steps between the targets and `root`, and the tensors on those paths."""
     wanted, useful, searched = set(targets), [], set[Node]()
-    for output, node in steps:
+    # No op that is older than all the targets can depend on one.
+    oldest = min([x.node.time if x.node else 0 for x in targets], default=0)
+    for output, node in history(root, after=oldest):
         freed = node.backward is None
         if not wanted.isdisjoint(node.inputs) or (freed and _reached(node, targets, searched)):
             wanted.add(output)
@@ -205,7 +207,7 @@ def _check_intact(output: Tensor, node: Node) -> None:
             "pass again, detach() what you carry over, or pass retain_graph=True the first time"
         )
     for x in (*node.inputs, output):
-        if x.last_write[0] > node.time:
+        if x.storage.last_write > node.time:
             raise RuntimeError(
                 f"a tensor of '{node.name}' with shape {x.shape} was changed after the forward "
                 "pass, so its gradient would be wrong. Call backward() before step(), or compute "

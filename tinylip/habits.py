@@ -12,8 +12,8 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from tinylip import callsite
-from tinylip.arrays import FLOATS, copy_in
 from tinylip.autograd import needs_gradient
+from tinylip.coercion import FLOATS, copy_in
 from tinylip_kernels.backends import to_device
 
 if TYPE_CHECKING:

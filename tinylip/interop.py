@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tinylip import callsite
-from tinylip.arrays import is_tensor, tensors_in
 from tinylip.autograd import needs_gradient
+from tinylip.base import TensorBase, tensors_in
 
 if TYPE_CHECKING:
     from tinylip.tensor import Tensor
@@ -33,7 +33,7 @@ NO_GRADIENT = {
 # Packages that only show or compare values. They may call any NumPy function to do so.
 VIEWERS = "matplotlib", "mpl_toolkits", "seaborn", "pandas", "numpy.testing"
 # Modules that convert their arguments in order to compute with them, which nobody asked for.
-CALCULATORS = "numpy", "scipy", "tinylip.arrays"
+CALCULATORS = "numpy", "scipy", "tinylip.coercion"
 
 INSTEAD = {
     "std": "ops.sqrt(((x - x.mean()) ** 2).mean())",
@@ -68,7 +68,9 @@ def call(
     if at_stake and ("out" in options or name == "at"):  # before anything is written
         raise _refusal(name)
     result = function(*_values(arguments), **{key: _values(x) for key, x in options.items()})
-    if result is None and arguments and is_tensor(arguments[0]):  # such as copyto, on a copy
+    if (
+        result is None and arguments and isinstance(arguments[0], TensorBase)
+    ):  # such as copyto, on a copy
         raise TypeError(f"np.{name} cannot write into a tensor: use x.assign(values)")
     if at_stake and not _is_discrete(result):
         raise _refusal(name)
@@ -103,7 +105,7 @@ def _refusal(name: str) -> TypeError:
 def _values(value: Any) -> Any:
     if type(value) in (list, tuple):
         return type(value)(map(_values, value))
-    return value.numpy() if is_tensor(value) else value
+    return value.numpy() if isinstance(value, TensorBase) else value
 
 
 def _is_discrete(result: Any) -> bool:

@@ -11,8 +11,7 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextvars import ContextVar
+from collections.abc import Iterator, Sequence
 from math import prod
 from typing import Any, TypeAlias, Union
 
@@ -22,27 +21,20 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from tinylip import habits, interop
 from tinylip.arrays import (
-    FLOATS,
     PLAIN_INDEX,
     Axes,
     accurate_sum,
+    axis_order,
+    check_assignment,
     check_bounds,
-    copy_in,
     index_part,
     is_view,
     reduced,
-    whole_numbers,
 )
-from tinylip.autograd import (
-    Backward,
-    Grads,
-    Needs,
-    Node,
-    backpropagate,
-    clock,
-    observers,
-    recording,
-)
+from tinylip.autograd import Backward, Grads, Needs, Node, clock, observers, recording
+from tinylip.base import Storage, TensorBase
+from tinylip.coercion import FLOATS, common_dtype, copy_in, whole_numbers
+from tinylip.gradients import gradients
 from tinylip.habits import Role
 from tinylip_kernels import Array
 from tinylip_kernels.backends import (
@@ -56,10 +48,9 @@ from tinylip_kernels.backends import (
 from tinylip_kernels.buffers import apply, copied
 
 Operand: TypeAlias = Union["Tensor", ArrayLike]
-widening = ContextVar("widening", default=False)  # a gradient check lets float32 join float64
 
 
-class Tensor:
+class Tensor(TensorBase):
     """An array, its gradient, and the node that computed it (None for a leaf).
 
     The data is copied, so later changes to the caller's array cannot corrupt a gradient. Float
@@ -67,16 +58,7 @@ class Tensor:
     labels and indices, until they meet arithmetic or require a gradient.
     """
 
-    __slots__ = (
-        "__weakref__",
-        "_data",
-        "_grad",
-        "last_write",
-        "node",
-        "requires_grad",
-        "retains_grad",
-        "role",
-    )
+    __slots__ = ("_grad", "node", "requires_grad", "retains_grad", "role")
     __array_priority__ = 1000  # makes `masked_array * tensor` call Tensor.__rmul__
 
     def __init__(self, data: Operand, requires_grad: bool = False, dtype: DTypeLike | None = None):
@@ -93,23 +75,11 @@ class Tensor:
         return tensor
 
     def _hold(self, array: Array) -> None:
-        self._data = array
+        self._data, self.storage = array, Storage()
         self._grad: Tensor | None = None
         self.node: Node | None = None
         self.role: Role | None = None
         self.requires_grad = self.retains_grad = False
-        self.last_write = [0]  # when `data` last changed; in a list, so that views can share it
-
-    @property
-    def data(self) -> Array:
-        """The array itself."""
-        return self._data
-
-    @data.setter
-    def data(self, array: Array | np.generic) -> None:
-        array = np.asarray(array) if isinstance(array, np.generic) else array
-        device_of(array)  # which refuses anything but an array
-        self._data = array
 
     @property
     def grad(self) -> Tensor | None:
@@ -119,7 +89,7 @@ class Tensor:
     @grad.setter
     def grad(self, grad: Operand | None) -> None:
         if grad is not None:
-            grad = grad if isinstance(grad, Tensor) else operands(self, grad)[1]
+            grad = grad if isinstance(grad, Tensor) else self.operand(grad)
             grad.role = grad.role or Role.GRADIENT
         self._grad = grad
 
@@ -151,24 +121,25 @@ class Tensor:
 
     def assign(self, values: Operand) -> None:
         """Overwrite a leaf's values. Graphs that used the old ones refuse to run backward."""
-        self._announce_write()
         if self.dtype in FLOATS:
-            self.data[...] = operands(self, values)[1].data
+            array = self.operand(values).data
         else:
-            self.data[...] = to_device(whole_numbers(values, self.dtype), self.device)
-        self.last_write[0] = next(clock)
+            array = to_device(whole_numbers(values, self.dtype), self.device)
+        check_assignment(self.data, array)
+        self.for_writing()[...] = array
 
     def for_writing(self) -> Array:
         """A leaf's array, noted as changed, for a caller who is about to write into it."""
-        self._announce_write()
-        self.last_write[0] = next(clock)
-        return self.data
-
-    def _announce_write(self) -> None:
         if self.node is not None:
             raise RuntimeError(f"only a leaf can be assigned to, but '{self.node.name}' made this")
         for observer in observers.get():
             observer.before_assign(self)
+        self.storage.last_write = next(clock)
+        return self._data
+
+    def operand(self, values: Operand) -> Tensor:
+        """`values` as an op would take them beside this tensor: in its dtype, on its device."""
+        return operands(self, values)[1]
 
     # ---- Arithmetic. The walk undoes broadcasting, so no rule here has to.
 
@@ -210,9 +181,7 @@ class Tensor:
     def __pow__(self, other: Operand) -> Tensor:
         """y = aᵇ, so ∂y/∂a = b·aᵇ⁻¹ and ∂y/∂b = y·log a."""
         a, b = operands(self, other)
-        n = (
-            float(other) if isinstance(other, int | float) else None
-        )  # a constant has a simpler rule
+        n = float(other) if isinstance(other, int | float) else None  # has a simpler rule
 
         def backward(grad: Tensor, y: Tensor, needs: Needs) -> Grads:
             if n is not None:
@@ -221,7 +190,8 @@ class Tensor:
             d_a = grad * b * a ** (b - 1 + ((a.data == 0) & (b.data == 0))) if needs[0] else None
             return d_a, grad * y * (a + (a.data == 0)).log() if needs[1] else None
 
-        value = apply(np.sqrt, a.data) if n == 0.5 else apply(np.power, a.data, b.data)  # 4× faster
+        # NumPy's square root is four times as fast as its power.
+        value = apply(np.sqrt, a.data) if n == 0.5 else apply(np.power, a.data, b.data)
         return record("power", value, (a, b), backward)
 
     def __abs__(self) -> Tensor:
@@ -257,19 +227,19 @@ class Tensor:
         return self + other
 
     def __rsub__(self, other: Operand) -> Tensor:
-        return Tensor.__sub__(*operands(other, self))
+        return self.operand(other) - self
 
     def __rmul__(self, other: Operand) -> Tensor:
         return self * other
 
     def __rtruediv__(self, other: Operand) -> Tensor:
-        return Tensor.__truediv__(*operands(other, self))
+        return self.operand(other) / self
 
     def __rpow__(self, other: Operand) -> Tensor:
-        return Tensor.__pow__(*operands(other, self))
+        return self.operand(other) ** self
 
     def __rmatmul__(self, other: Operand) -> Tensor:
-        return Tensor.__matmul__(*operands(other, self))
+        return self.operand(other) @ self
 
     __iadd__ = habits.augmented("+", operator.add)
     __isub__ = habits.augmented("-", operator.sub)
@@ -290,7 +260,7 @@ class Tensor:
         def backward(grad: Tensor, *_: object) -> Grads:
             return (grad.reshape(kept).broadcast_to(x.shape),)
 
-        return record("sum", accurate_sum(x.data, axes, keepdims), (x,), backward)
+        return record("sum", accurate_sum(x.data, axes, keepdims), (x,), backward, axes=axes)
 
     def mean(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
         axes, _ = reduced(self.shape, axis)
@@ -304,7 +274,7 @@ class Tensor:
             winners = ((x.data == y.data.reshape(kept)) | np.isnan(x.data)).astype(x.dtype)
             return (grad.reshape(kept) * (winners / winners.sum(axes, keepdims=True)),)
 
-        y = record("max", x.data.max(axes, keepdims=keepdims), (x,), backward)
+        y = record("max", x.data.max(axes, keepdims=keepdims), (x,), backward, axes=axes)
         y.role = Role.EXTREMUM
         return y
 
@@ -339,13 +309,13 @@ class Tensor:
     def transpose(self, *axes: Any) -> Tensor:
         """The axes in a new order, as in NumPy. With no arguments, in reverse."""
         habits.check_permutation(axes, self.ndim)
+        order = axis_order(axes, self.ndim)
 
         def backward(grad: Tensor, *_: object) -> Grads:
-            if not axes or axes[0] is None:
-                return (grad.transpose(),)
-            return (grad.transpose(np.argsort(np.ravel(axes) % self.ndim).tolist()),)
+            return (grad.transpose([order.index(axis) for axis in range(self.ndim)]),)
 
-        return self._viewed_by(record("transpose", self.data.transpose(*axes), (self,), backward))
+        y = record("transpose", self.data.transpose(order), (self,), backward, axes=order)
+        return self._viewed_by(y)
 
     def swapaxes(self, first: int, second: int) -> Tensor:
         """Exchange two axes, as PyTorch's `transpose` does."""
@@ -364,6 +334,8 @@ class Tensor:
         return self.transpose(*range(self.ndim - 2), -1, -2)
 
     def broadcast_to(self, shape: Sequence[int]) -> Tensor:
+        if min(shape, default=0) < 0:
+            raise ValueError(f"write out every size of {shape}: here -1 does not keep an axis")
         value = np.broadcast_to(self.data, tuple(shape))
         return self._viewed_by(record("broadcast", value, (self,), lambda grad, *_: (grad,)))
 
@@ -376,16 +348,16 @@ class Tensor:
         def backward(grad: Tensor, *_: object) -> Grads:
             return (scatter(grad, index, self.shape),)
 
-        y = record("index", self.data[index], (self,), backward)
+        y = record("index", self.data[index], (self,), backward, index=index)
         return self._viewed_by(y) if is_view(y.data, self.data) else y
 
     def _viewed_by(self, view: Tensor) -> Tensor:
-        view.last_write = self.last_write
+        view.storage = self.storage
         if self.role in habits.STATE:
             view.role = Role.VIEW_OF_STATE
         return view
 
-    # ---- Copies and conversions
+    # ---- Copies, and what NumPy and pickle call
 
     def copy(self) -> Tensor:
         return record("copy", copied(self.data), (self,), lambda grad, *_: (grad,))
@@ -403,13 +375,6 @@ class Tensor:
         value = to_device(self.data, device)
         return record("to", value, (self,), lambda grad, *_: (grad.to(self.device),))
 
-    def numpy(self) -> Array:
-        """A copy of the values, on the host."""
-        return to_device(self.data, "cpu").copy()
-
-    def item(self) -> Any:
-        return self.data.item()
-
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         interop.check_conversion(self, sys._getframe(1))
         return np.asarray(self.data if copy is False else self.numpy(), dtype)
@@ -424,27 +389,6 @@ class Tensor:
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle or a deep copy is a new leaf: graphs and clock times mean nothing elsewhere."""
         return type(self), (self.data, self.requires_grad), (None, {"grad": self.grad})
-
-    def __dlpack__(self, **options: Any) -> Any:
-        return self.data.__dlpack__(**options)
-
-    def __dlpack_device__(self) -> Any:
-        return self.data.__dlpack_device__()
-
-    def __float__(self) -> float:
-        return float(self.item())
-
-    def __int__(self) -> int:
-        return int(self.item())
-
-    def __index__(self) -> int:
-        return operator.index(self.item())
-
-    def __format__(self, style: str) -> str:
-        return format(self.item(), style) if style else repr(self)
-
-    def __bool__(self) -> bool:
-        return bool(self.data)
 
     # ---- Comparisons give boolean constants, which combine with ~, & and |.
 
@@ -477,30 +421,7 @@ class Tensor:
 
     __hash__ = object.__hash__  # in sets and as keys, tensors are told apart by identity
 
-    # ---- Description
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self._data.shape
-
-    @property
-    def ndim(self) -> int:
-        return self._data.ndim
-
-    @property
-    def size(self) -> int:
-        return self.data.size
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self._data.dtype
-
-    @property
-    def device(self) -> str:
-        return device_of(self._data)
-
-    def __len__(self) -> int:
-        return len(self.data)
+    # ---- Looping and printing
 
     def __iter__(self) -> Iterator[Tensor]:
         habits.check_unpacking(self, sys._getframe(1))
@@ -516,16 +437,22 @@ class Tensor:
         return f"{opening}{', '.join(notes)})"
 
 
-def record(name: str, value: Array, inputs: tuple[Tensor, ...], backward: Backward) -> Tensor:
-    """Make an op's result, and put it in the graph if any input requires a gradient."""
+def record(
+    name: str, value: Array, inputs: tuple[Tensor, ...], backward: Backward, /, **settings: Any
+) -> Tensor:
+    """Make an op's result, and put it in the graph if any input requires a gradient.
+
+    The `settings` are all else that the op depends on, such as an axis. With the name and the
+    inputs, they describe the op to `explain`, `profile` and export.
+    """
     output = Tensor.wrap(value)
     if recording.get():
         for x in inputs:
             if x.requires_grad:
-                output.node, output.requires_grad = Node(name, inputs, backward), True
+                output.node, output.requires_grad = Node(name, inputs, backward, settings), True
                 break
     for observer in observers.get():
-        observer.forward(name, inputs, output)
+        observer.forward(name, inputs, output, settings)
     return output
 
 
@@ -536,70 +463,7 @@ def scatter(values: Tensor, index: tuple[Any, ...], shape: tuple[int, ...]) -> T
         out[index] = values.data
     else:
         add_at(out, index, values.data)  # an index array may name one place twice
-    return record("scatter", out, (values,), lambda grad, *_: (grad[index],))
-
-
-def grad(
-    output: Tensor,
-    inputs: Tensor | Sequence[Tensor],
-    create_graph: bool = False,
-    upstream: Operand | None = None,
-    retain_graph: bool = False,
-) -> list[Tensor]:
-    """∂output/∂x for each x in `inputs`: zeros where it has no effect. No `.grad` is touched.
-
-    With `create_graph` the results can be differentiated again.
-    """
-    inputs = listed(inputs)
-    for position, x in enumerate(inputs):
-        if not x.requires_grad:
-            raise RuntimeError(f"input {position} was not created with requires_grad=True")
-    found = gradients(output, upstream, set(inputs), create_graph, retain_graph)
-    results = [found[x] if x in found else Tensor.wrap(np.zeros_like(x.data)) for x in inputs]
-    for share in results:
-        share.role = Role.GRADIENT
-    if create_graph:  # a gradient that is constant can still be differentiated: to zero
-        results = [
-            share
-            if share.requires_grad
-            else record("constant", share.data, (x,), lambda *_: [None])
-            for x, share in zip(inputs, results, strict=True)
-        ]
-    return results
-
-
-def gradients(
-    root: Tensor,
-    upstream: Operand | None,
-    targets: set[Tensor] | None,
-    create_graph: bool,
-    retain_graph: bool,
-) -> dict[Tensor, Tensor]:
-    """Check a caller's request, run the walk, and give each result memory of its own."""
-    if not root.requires_grad:
-        raise RuntimeError(
-            "this tensor is not part of a graph: no input has requires_grad=True, or it was made "
-            "under no_grad(), or it is a gradient that was taken without create_graph=True"
-        )
-    if upstream is None:
-        if root.data.size != 1:
-            raise ValueError(f"a result of shape {root.shape} needs an upstream gradient, or sum()")
-        upstream = Tensor.wrap(full(root.shape, 1, root.dtype, like=root.data))
-    _, upstream = operands(root, upstream)
-    if upstream.data.shape != root.data.shape:
-        raise ValueError(f"the upstream gradient has shape {upstream.shape}, not {root.shape}")
-    found = backpropagate(root, upstream, targets, create_graph, retain_graph)
-    taken = {id(upstream.last_write)}  # tensors that share memory share this list
-    for x, share in found.items():
-        if id(share.last_write) in taken or not share.data.flags.c_contiguous:
-            found[x] = share.copy() if create_graph else Tensor(share)
-        taken.add(id(found[x].last_write))
-    return found
-
-
-def listed(tensors: Tensor | Iterable[Tensor]) -> list[Tensor]:
-    """One tensor, or several, as a list. Looping over a lone tensor would give its rows."""
-    return [tensors] if isinstance(tensors, Tensor) else list(tensors)
+    return record("scatter", out, (values,), lambda grad, *_: (grad[index],), index=index)
 
 
 def operands(*values: Operand) -> tuple[Tensor, ...]:
@@ -620,23 +484,17 @@ def operands(*values: Operand) -> tuple[Tensor, ...]:
                 break
         else:
             return tuple(found)
-    tensors = [x for x in values if isinstance(x, Tensor)] or [Tensor(first)]
-    if len({x.device for x in tensors}) > 1:
-        raise ValueError("one input is on 'cpu' and another on 'cuda': move one with .to(device)")
-    dtypes = {x.dtype for x in values if isinstance(x, Tensor) and x.dtype in FLOATS}
-    if len(dtypes) > 1 and not widening.get():
-        raise TypeError("one input is float32 and another float64: convert one with .astype(dtype)")
-    arrays = {x.dtype for x in values if hasattr(x, "dtype")} & {*FLOATS}
-    dtype = max(dtypes or arrays or {FLOATS[0]})
-    return tuple(_conformed(x, tensors[0], dtype) for x in values)
+    like = next((x for x in values if isinstance(x, Tensor)), None)
+    dtype, array = common_dtype(values), np.empty(0) if like is None else like.data
+    return tuple(_conformed(x, array, dtype) for x in values)
 
 
-def _conformed(value: Operand, like: Tensor, dtype: np.dtype[Any]) -> Tensor:
+def _conformed(value: Operand, like: Array, dtype: np.dtype[Any]) -> Tensor:
     if isinstance(value, Tensor):
         return value if value._data.dtype == dtype else value.astype(dtype)
     if isinstance(value, int | float | np.floating | np.integer):
-        return Tensor.wrap(full((), value, dtype, like=like._data))
-    return Tensor.wrap(to_device(copy_in(value, dtype), like.device))
+        return Tensor.wrap(full((), value, dtype, like=like))
+    return Tensor.wrap(to_device(copy_in(value, dtype), device_of(like)))
 
 
 def _compare(comparison: np.ufunc, a: Tensor, b: Any) -> Tensor:

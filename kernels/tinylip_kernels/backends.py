@@ -1,9 +1,9 @@
 """Which device holds an array, and which back end computes on it."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from typing import Any
 
@@ -19,6 +19,9 @@ HOST_BACKENDS = ("cpu", "reference")
 _host_backend = ContextVar("host_backend", default="cpu")
 _threads: int | None = None
 
+# A profiler's `watcher(backend, name, kernel, *arguments)`, which runs each kernel that ops call.
+kernel_watcher: ContextVar[Callable[..., Any] | None] = ContextVar("kernel_watcher", default=None)
+
 
 @cache
 def load(backend: str) -> Any:
@@ -28,7 +31,27 @@ def load(backend: str) -> Any:
 
 def kernels_for(array: Array) -> Any:
     """The back end that serves `array`, as a module of kernels."""
-    return load(_host_backend.get() if isinstance(array, np.ndarray) else device_of(array))
+    kernels = load(_host_backend.get() if isinstance(array, np.ndarray) else device_of(array))
+    return kernels if kernel_watcher.get() is None else _Watched(kernels)
+
+
+def watched(kernels: Any) -> Any:
+    """An earlier result of `kernels_for`, whose calls go to the watcher that there is now."""
+    return (
+        kernels if kernel_watcher.get() is None or type(kernels) is _Watched else _Watched(kernels)
+    )
+
+
+class _Watched:
+    """A back end whose kernels are called through `kernel_watcher`, for as long as that is set."""
+
+    def __init__(self, kernels: Any) -> None:
+        self._kernels = kernels
+
+    def __getattr__(self, name: str) -> Any:
+        kernel, watcher = getattr(self._kernels, name), kernel_watcher.get()
+        backend = self._kernels.__name__.rpartition(".")[2]
+        return kernel if watcher is None else partial(watcher, backend, name, kernel)
 
 
 def use_backend(name: str) -> Scope:

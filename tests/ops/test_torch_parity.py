@@ -50,17 +50,15 @@ def ctc(x):
     return F.ctc_loss(x.log_softmax(-1).transpose(0, 1), *arguments, reduction="none")
 
 
-# Cases that are missing here use only operators and methods that PyTorch spells the same way.
+# Cases that are missing here use only operators, methods and ops that PyTorch spells the same way.
 IN_TORCH = {
     "max": lambda x: x.amax(1),
+    "copy": lambda x: x.clone() + x,
     "transpose": lambda x: x.permute(2, 0, 1),
     "concatenate": lambda a, b: torch.cat([a, b, a], -1),
     "stack": lambda a, b: torch.stack([a, b], 1),
     "pad": lambda x: F.pad(x, (2, 1, 1, 0), value=0.5),
     "where": lambda a, b: torch.where(a > 0, a, b),
-    **{name: getattr(torch, name) for name in ["exp", "log", "sqrt", "abs", "tanh", "sigmoid"]},
-    "softplus": F.softplus,
-    "relu": F.relu,
     "softmax": lambda x: x.softmax(0),
     "log_softmax": lambda x: x.log_softmax(-1),
     "dense": lambda x, w, b: F.linear(x, w.T, b),
@@ -89,15 +87,23 @@ IN_TORCH = {
     "cross_entropy, probabilities": lambda x, t: F.cross_entropy(
         x, t.softmax(-1), label_smoothing=0.1
     ),
-    "binary_cross_entropy": F.binary_cross_entropy,
     "binary_cross_entropy_with_logits": lambda x, t: F.binary_cross_entropy_with_logits(
         x, t.sigmoid()
     ),
-    "mse_loss": F.mse_loss,
     "l1_penalty": lambda *xs: sum(x.abs().sum() for x in xs),
     "l2_penalty": lambda *xs: sum(x.square().sum() for x in xs),
     "ctc_loss": ctc,
 }
+
+
+def in_torch(case):
+    if case.name in IN_TORCH:
+        return IN_TORCH[case.name]
+    if not hasattr(ops, case.name):
+        return case.function
+    namesake = getattr(F, case.name, None) or getattr(torch, case.name, None)
+    assert namesake, f"add PyTorch's form of '{case.name}' to IN_TORCH"
+    return namesake
 
 
 def derivatives(function, inputs, grad, order):
@@ -120,7 +126,7 @@ def assert_parity(ours, theirs, arrays, order=1, tolerance=1e-9):
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 @pytest.mark.parametrize("case", [c for c in CASES if c.name != "dropout"], ids=lambda c: c.name)
 def test_values_and_derivatives_match(case, backend):
-    theirs = IN_TORCH.get(case.name, case.function)
+    theirs = in_torch(case)
     for order in range(1, case.order + 1):
         assert_parity(case.function, theirs, case.inputs(), order)
     assert_parity(case.function, theirs, case.inputs(dtype=np.float32), tolerance=2e-5)
@@ -169,7 +175,7 @@ def test_ceil_mode_keeps_the_same_windows(name, size, backend):
 )
 def test_empty_axes_and_scalars_give_the_same_results(name, shapes, backend):
     (case,) = (case for case in CASES if case.name == name)
-    assert_parity(case.function, IN_TORCH[name], [np.ones(shape) for shape in shapes])
+    assert_parity(case.function, in_torch(case), [np.ones(shape) for shape in shapes])
 
 
 def test_an_empty_batch_of_labels_gives_nan():

@@ -9,7 +9,6 @@ import pytest
 import tinylip as tl
 from tinylip import nn, ops
 from tinylip.study.cases import CASES
-from tinylip.study.rules import RULES
 
 MARKUP = [
     "</script><script>document.title = 'ran'</script>",
@@ -73,15 +72,26 @@ def test_every_built_in_op_has_a_rule_and_a_source(case):
         assert step.source.code
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-def test_a_rule_has_a_symbol_for_each_input(case):
+@pytest.mark.parametrize(
+    ("function", "shown"),
+    [
+        (lambda x: x[0, 1:, ..., ::2], ["with index = (0, 1:, ..., ::2)", "dx[index] += g"]),
+        (lambda x: x[[1, 1]], ["with index = ([1, 1])"]),
+        (lambda x: ops.dropout(x, 0.25), ["with p = 0.25"]),
+        (lambda x: ops.cross_entropy(x[0], [1, 0, 1, 1]), ["with labels = [1, 0, 1, 1]"]),
+        (lambda x: ops.conv1d(x, np.ones((2, 2, 1)), stride=2), ["kernel (2,), stride (2,)"]),
+        (ops.sigmoid, ["y = 1 / (1 + e⁻ˣ)", "dx = g·y·(1 − y)"]),
+        (ops.tanh, ["dx = g·(1 − y²)"]),
+        (ops.sqrt, ["dx = g / 2y"]),
+        (ops.abs, ["dx = g·sign x\n"]),
+    ],
+)
+def test_a_step_shows_the_ops_equations_and_settings(function, shown):
     with tl.use_backend("reference"):
-        waiting = [case.function(*(tl.Tensor(x, requires_grad=True) for x in case.inputs()))]
-    while waiting:
-        if node := waiting.pop().node:
-            symbols = RULES[node.name].inputs
-            assert not symbols or len(symbols) >= len(node.inputs), node.name
-            waiting += node.inputs
+        explanation = tl.explain(function(tl.Tensor(np.ones((2, 4, 2)), requires_grad=True)).sum())
+    for text in shown:
+        assert text in str(explanation)
+        assert text.removeprefix("with ").strip() in explanation.html()
 
 
 def test_a_custom_op_shows_its_own_source_even_under_a_built_in_name():

@@ -9,7 +9,7 @@ import pytest
 import tinylip as tl
 from tinylip import nn, ops, optim
 from tinylip.study.cases import CASES
-from tinylip_kernels.backends import load
+from tinylip_kernels.backends import kernels_for, load
 
 
 def by_op(profile):
@@ -60,9 +60,17 @@ def test_time_between_ops_is_charged_to_none_of_them():
     assert profile.seconds - sum(entry.seconds for entry in profile.entries) >= 0.3
 
 
+def test_a_backward_pass_names_its_kernels_when_the_forward_pass_came_before():
+    with tl.use_backend("reference"):
+        loss = nn.LSTM(2, 3)(np.ones((1, 4, 2))).sum()
+    with tl.profile() as profile:
+        loss.backward()
+    assert by_op(profile)["lstm", "backward"].kernels == ["reference.recurrent_backward"]
+
+
 def test_nothing_is_left_behind_even_after_an_error():
-    kernel, hook = load("cpu").matmul, sys.getprofile()
+    hook = sys.getprofile()
     with pytest.raises(KeyError), tl.profile(), tl.profile():
         raise KeyError
-    assert load("cpu").matmul is kernel
+    assert kernels_for(np.ones(1)) is load("cpu")
     assert sys.getprofile() is hook

@@ -10,8 +10,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tinylip.arrays import FLOATS, copy_in, whole_numbers
 from tinylip.autograd import clock, observers
+from tinylip.coercion import FLOATS, copy_in, whole_numbers
 from tinylip.habits import Role
 from tinylip.tensor import Operand, Tensor
 from tinylip_kernels import Array
@@ -162,7 +162,7 @@ class Module:
         for x in self._tensors().values():
             converted = convert(x.data)
             if converted is not x.data:
-                x.data, x.last_write[0] = converted, next(clock)
+                x.data, x.storage.last_write = converted, next(clock)
                 x.grad = None if x.grad is None else Tensor.wrap(convert(x.grad.data))
         return self
 

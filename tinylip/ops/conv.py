@@ -1,8 +1,7 @@
 """Convolution, channels last: x is (N, *size, Cin) and w is (*kernel, Cin, Cout).
 
 Σ dy·conv(x, w) is linear in each of x, w and dy. Its three partial derivatives are the three
-kernels, so the derivatives of each kernel are the other two, to any order. The upstream gradient
-of dx stands where x stood in that sum, and so is named x; likewise for dw.
+kernels, so the derivatives of each kernel are the other two, to any order.
 """
 
 from typing import TypeAlias
@@ -30,33 +29,33 @@ def convolve(window: Window, x: Tensor, w: Tensor, *bias: Tensor) -> Tensor:
 
     b = bias[0].data if bias else None
     y = kernels_for(x.data).conv_forward(folded(x.data), folded(w.data, 0), b, window)
-    return record("conv", unfolded(y, x.data), (x, w, *bias), backward)
+    return record("conv", unfolded(y, x.data), (x, w, *bias), backward, window=window)
 
 
 def input_grad(window: Window, dy: Tensor, w: Tensor, *bias: Tensor) -> Tensor:
     """Each output spreads dy·wᵀ over the patch that it read: the transposed convolution."""
 
-    def backward(x: Tensor, _: Tensor, needs: Needs) -> Grads:
+    def backward(grad: Tensor, _: Tensor, needs: Needs) -> Grads:  # grad has the shape of x
         return (
-            convolve(window, x, w) if needs[0] else None,
-            weight_grad(window, x, dy) if needs[1] else None,
-            bias_grad(x) if bias and needs[2] else None,
+            convolve(window, grad, w) if needs[0] else None,
+            weight_grad(window, grad, dy) if needs[1] else None,
+            bias_grad(grad) if bias and needs[2] else None,
         )
 
     b = bias[0].data if bias else None
     dx = kernels_for(w.data).conv_input_grad(folded(dy.data), folded(w.data, 0), window, b)
-    return record("conv transpose", unfolded(dx, dy.data), (dy, w, *bias), backward)
+    return record("conv transpose", unfolded(dx, dy.data), (dy, w, *bias), backward, window=window)
 
 
 def weight_grad(window: Window, x: Tensor, dy: Tensor) -> Tensor:
     """The sum, over all outputs, of the patch that each read times its dy."""
 
-    def backward(w: Tensor, _: Tensor, needs: Needs) -> Grads:
-        d_x = input_grad(window, dy, w) if needs[0] else None
-        return d_x, convolve(window, x, w) if needs[1] else None
+    def backward(grad: Tensor, _: Tensor, needs: Needs) -> Grads:  # grad has the shape of w
+        d_x = input_grad(window, dy, grad) if needs[0] else None
+        return d_x, convolve(window, x, grad) if needs[1] else None
 
     dw = kernels_for(x.data).conv_weight_grad(folded(x.data), folded(dy.data), window)
-    return record("conv weight gradient", unfolded(dw, x.data, 0), (x, dy), backward)
+    return record("conv weight gradient", unfolded(dw, x.data, 0), (x, dy), backward, window=window)
 
 
 def conv(

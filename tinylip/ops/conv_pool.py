@@ -47,14 +47,15 @@ def _plain(window: Window, pool: Window, relu: bool, x: Tensor, w: Tensor, *bias
 
 
 def _fused(window: Window, pool: Window, relu: bool, x: Tensor, w: Tensor, *bias: Tensor) -> Tensor:
-    kernels, inputs, weights = kernels_for(x.data), folded(x.data), folded(w.data, 0)
+    inputs, weights = folded(x.data), folded(w.data, 0)
     b = bias[0].data if bias else None
-    y, winners = kernels.conv_pool_forward(inputs, weights, b, window, pool, relu)
+    y, winners = kernels_for(inputs).conv_pool_forward(inputs, weights, b, window, pool, relu)
 
     def backward(dy: Tensor, _: Tensor, needs: Needs) -> Grads:
         if recording.get():
             return replay(lambda *xs: _plain(window, pool, relu, *xs), (x, w, *bias), dy, needs)
         grads: list[Tensor | None] = [None] * 3
+        kernels = kernels_for(inputs)
         if needs[0]:
             dx = kernels.conv_pool_input_grad(folded(dy.data), winners, weights, window, pool)
             grads[0] = Tensor.wrap(unfolded(dx, x.data))
@@ -64,4 +65,4 @@ def _fused(window: Window, pool: Window, relu: bool, x: Tensor, w: Tensor, *bias
         return grads
 
     name = "conv pool relu" if relu else "conv pool"
-    return record(name, unfolded(y, x.data), (x, w, *bias), backward)
+    return record(name, unfolded(y, x.data), (x, w, *bias), backward, window=window, pool=pool)

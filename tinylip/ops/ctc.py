@@ -42,7 +42,8 @@ def ctc_loss(
     def backward(grad: Tensor, *_: object) -> Grads:
         return (final_gradient("ctc_loss", errors * grad.data[:, None, None], (logits, grad)),)
 
-    return record("ctc", losses, (logits,), backward)
+    lengths = {"input_lengths": frames, "target_lengths": letters}
+    return record("ctc", losses, (logits,), backward, targets=labels, blank=blank, **lengths)
 
 
 def _check_spellable(labels: Array, used: Array, frames: Array, blank: int) -> None:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tinylip.arrays import tensors_in
 from tinylip.autograd import Grads, Needs, needs_gradient
+from tinylip.base import tensors_in
 from tinylip.ops._support import final_gradient
 from tinylip.tensor import Tensor, operands, record
 from tinylip_kernels import Array
@@ -68,7 +68,11 @@ def custom_op(function: Callable[..., tuple[Array, ArrayRule]]) -> Callable[...,
         backward.__wrapped__ = rule  # type: ignore[attr-defined]  # leads tools to the user's line
         floats = [x.dtype for x in tensors if x.dtype.kind == "f"]
         return record(
-            name, Tensor(value, dtype=floats[0] if floats else None).data, tensors, backward
+            name,
+            Tensor(value, dtype=floats[0] if floats else None).data,
+            tensors,
+            backward,
+            **plain,
         )
 
     return op

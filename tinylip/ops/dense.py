@@ -17,19 +17,19 @@ def dense(x: Operand, w: Operand, b: Operand | None = None) -> Tensor:
     if weights.ndim != 2 or shape[-1:] != weights.shape[:1]:
         raise ValueError(f"weights of shape {w.shape} do not fit an input of shape {shape}")
     check_bias(bias, weights.shape[1])
-    kernels, rows = kernels_for(weights), rows_of(x.data)
+    rows = rows_of(x.data)
 
     def backward(grad: Tensor, _: Tensor, needs: Needs) -> Grads:
         if recording.get():
             return replay(lambda x, w, b=0: x @ w + b, (x, w, *bias), grad, needs)
-        g = rows_of(grad.data)
+        g, kernels = rows_of(grad.data), kernels_for(weights)
         return (
             Tensor.wrap(kernels.matmul(g, weights.T).reshape(shape)) if needs[0] else None,
             Tensor.wrap(kernels.matmul(rows.T, g)) if needs[1] else None,
             Tensor.wrap(kernels.column_sums(g)) if bias and needs[2] else None,
         )
 
-    y = kernels.matmul(rows, weights, bias[0].data if bias else None)
+    y = kernels_for(weights).matmul(rows, weights, bias[0].data if bias else None)
     return record("dense", y.reshape(shape[:-1] + y.shape[1:]), (x, w, *bias), backward)
 
 

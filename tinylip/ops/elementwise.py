@@ -65,7 +65,7 @@ def relu(x: Operand) -> Tensor:
 def _where_active(x: Tensor, y: Array) -> Tensor:
     """A fixed mask is linear, and is its own derivative."""
     value = kernels_for(y).relu_backward(x.data, y)
-    return record("relu mask", value, (x,), lambda grad, *_: (_where_active(grad, y),))
+    return record("relu mask", value, (x,), lambda grad, *_: (_where_active(grad, y),), y=y)
 
 
 def where(condition: Operand, a: Operand, b: Operand) -> Tensor:
@@ -77,7 +77,7 @@ def where(condition: Operand, a: Operand, b: Operand) -> Tensor:
         d_a = where(mask, grad, 0) if needs[0] else None
         return d_a, where(mask, 0, grad) if needs[1] else None
 
-    return record("where", np.where(mask, a.data, b.data), (a, b), backward)
+    return record("where", np.where(mask, a.data, b.data), (a, b), backward, condition=mask)
 
 
 def dropout(x: Operand, p: float = 0.5, training: bool = True) -> Tensor:
@@ -93,4 +93,4 @@ def dropout(x: Operand, p: float = 0.5, training: bool = True) -> Tensor:
 def _drop(x: Tensor, key: Array, p: float) -> Tensor:
     """The key fixes the mask, so the backward pass is the same dropout again."""
     value = kernels_for(x.data).dropout(x.data, key, p)
-    return record("dropout", value, (x,), lambda grad, *_: (_drop(grad, key, p),))
+    return record("dropout", value, (x,), lambda grad, *_: (_drop(grad, key, p),), p=p)

@@ -1,4 +1,4 @@
-"""Kernels know three spatial axes. Fewer become three by way of axes of size one after the first.
+"""Kernels are 3D, so (N, H, W, C) is viewed as (N, H, 1, W, C), and (N, L, C) as (N, L, 1, 1, C).
 
 `first` is where the spatial axes start: at 1 in a batch, and at 0 in weights.
 """

@@ -5,10 +5,11 @@ from collections.abc import Iterable
 import numpy as np
 
 from tinylip.autograd import Grads, Needs, recording
+from tinylip.gradients import listed
 from tinylip.ops._support import integers
 from tinylip.ops.elementwise import abs, sigmoid, where
 from tinylip.ops.softmax import log_softmax, softmax
-from tinylip.tensor import Operand, Tensor, listed, operands, record
+from tinylip.tensor import Operand, Tensor, operands, record
 from tinylip_kernels import Array
 from tinylip_kernels.backends import is_readable, kernels_for
 from tinylip_kernels.geometry import expect_range
@@ -48,7 +49,14 @@ def cross_entropy(logits: Operand, targets: Operand, label_smoothing: float = 0.
         probabilities = softmax(_without_plus_infinity(rows))
         return ((probabilities - probabilities.detach() + errors) * (grad / count),)
 
-    return record("cross entropy", losses.sum() / count, (rows,), backward)
+    return record(
+        "cross entropy",
+        losses.sum() / count,
+        (rows,),
+        backward,
+        labels=labels,
+        smoothing=label_smoothing,
+    )
 
 
 def _against_probabilities(logits: Tensor, t: Tensor, smoothing: float) -> Tensor:

@@ -32,24 +32,30 @@ def normalise(
     _check_channels(x, gamma, beta)
     if not eps >= 0:
         raise ValueError(f"eps must not be negative, but is {eps}")
-    kernels, rows, shape = kernels_for(x.data), rows_of(x.data), x.data.shape
+    rows, shape = rows_of(x.data), x.data.shape
     if not len(rows):  # as in PyTorch: an empty result, and the running averages stay as they are
         unknown = np.full_like(gamma.data, np.nan)
         return x * gamma + beta, unknown, unknown
     if len(rows) < 2:
         raise ValueError(f"batch norm needs 2 or more values per channel to train, not {shape}")
     update = (averages[0].for_writing(), averages[1].for_writing(), momentum) if running else None
-    y, mean, variance = kernels.batch_norm_forward(rows, gamma.data, beta.data, eps, update)
+    y, mean, variance = kernels_for(rows).batch_norm_forward(
+        rows, gamma.data, beta.data, eps, update
+    )
 
     def backward(grad: Tensor, _: Tensor, needs: Needs) -> Grads:
         if recording.get():
             return replay(partial(_plain, eps), (x, gamma, beta), grad, needs)
-        dx, d_gamma, d_beta = kernels.batch_norm_backward(
+        dx, d_gamma, d_beta = kernels_for(rows).batch_norm_backward(
             rows_of(grad.data), rows, gamma.data, mean, variance, eps
         )
         return Tensor.wrap(dx.reshape(shape)), Tensor.wrap(d_gamma), Tensor.wrap(d_beta)
 
-    return record("batch norm", y.reshape(shape), (x, gamma, beta), backward), mean, variance
+    return (
+        record("batch norm", y.reshape(shape), (x, gamma, beta), backward, eps=eps),
+        mean,
+        variance,
+    )
 
 
 def normalise_by(x: Operand, gamma: Operand, beta: Operand, eps: float, *running: Tensor) -> Tensor:
@@ -68,7 +74,8 @@ def normalise_by(x: Operand, gamma: Operand, beta: Operand, eps: float, *running
 
     kernel = kernels_for(x.data).batch_norm_fixed
     y = kernel(rows_of(x.data), gamma.data, beta.data, mean, variance, eps)
-    return record("fixed batch norm", y.reshape(x.data.shape), (x, gamma, beta), backward)
+    settings = {"mean": mean, "variance": variance, "eps": eps}
+    return record("fixed batch norm", y.reshape(x.shape), (x, gamma, beta), backward, **settings)
 
 
 def _plain(eps: float, x: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ def maxima(pool: Window, x: Tensor) -> Tensor:
     """Only a window's winner affects its maximum, so it takes the whole gradient."""
     y, winners = kernels_for(x.data).max_pool_forward(folded(x.data), pool)
     y = unfolded(y, x.data)
-    return record("max pool", y, (x,), lambda dy, *_: (_to_winners(pool, dy, winners),))
+    return record("max pool", y, (x,), lambda dy, *_: (_to_winners(pool, dy, winners),), pool=pool)
 
 
 def _to_winners(pool: Window, dy: Tensor, winners: Array) -> Tensor:
@@ -30,18 +30,18 @@ def _to_winners(pool: Window, dy: Tensor, winners: Array) -> Tensor:
         return (positions[samples, winners, np.arange(channels)].reshape(dy.shape),)
 
     dx = kernels_for(dy.data).max_pool_backward(folded(dy.data), winners, pool)
-    return record("max unpool", unfolded(dx, dy.data), (dy,), backward)
+    return record("max unpool", unfolded(dx, dy.data), (dy,), backward, pool=pool, winners=winners)
 
 
 def averages(pool: Window, x: Tensor) -> Tensor:
     """Every member of a window takes an equal share of its gradient."""
     y = unfolded(kernels_for(x.data).avg_pool_forward(folded(x.data), pool), x.data)
-    return record("average pool", y, (x,), lambda dy, *_: (_to_members(pool, dy),))
+    return record("average pool", y, (x,), lambda dy, *_: (_to_members(pool, dy),), pool=pool)
 
 
 def _to_members(pool: Window, dy: Tensor) -> Tensor:
     dx = unfolded(kernels_for(dy.data).avg_pool_backward(folded(dy.data), pool), dy.data)
-    return record("average unpool", dx, (dy,), lambda grad, *_: (averages(pool, grad),))
+    return record("average unpool", dx, (dy,), lambda grad, *_: (averages(pool, grad),), pool=pool)
 
 
 def max_pool(dims: int, x: Operand, *how: PerAxis | None) -> Tensor:

@@ -17,11 +17,10 @@ from tinylip.autograd import Grads, Needs, recording
 from tinylip.ops._support import integers, replay
 from tinylip.ops.cells import unrolled
 from tinylip.ops.dense import check_bias
-from tinylip.ops.elementwise import where
 from tinylip.ops.shape import stack
 from tinylip.tensor import Operand, Tensor, operands, record
 from tinylip_kernels import Array
-from tinylip_kernels.backends import kernels_for
+from tinylip_kernels.backends import kernels_for, watched
 from tinylip_kernels.geometry import GATES, STATES
 
 # A layer's history (N, T + S, H) is its T outputs, followed by its S final state vectors.
@@ -107,11 +106,20 @@ def recur(
     ends = None
     if lengths is not None:
         ends = integers("lengths", lengths, (batch,), 0, steps, like=x)
-        # Padding has a zero gradient, but a NaN in it would still reach W_ih, as 0 · NaN.
-        times = np.ones_like(ends, shape=(steps,)).cumsum()
-        x = where((times <= ends[:, None])[..., None], x, 0)
+        x = _zero_padding(x, ends)
     initial = [] if state is None else [_stacked(state, (batch, STATES[cell], hidden), like=x)]
     return _layer(cell, ends, bool(reverse), part, x, weights, initial)
+
+
+def _zero_padding(x: Tensor, lengths: Array) -> Tensor:
+    """Padding has a zero gradient, but a NaN in it would still reach W_ih, as 0 · NaN."""
+
+    def backward(grad: Tensor, *_: object) -> Grads:
+        return (_zero_padding(grad, lengths),)
+
+    is_real = np.ones_like(lengths, shape=(x.shape[1],)).cumsum() <= lengths[:, None]  # (N, T)
+    value = np.where(is_real[..., None], x.data, 0)
+    return record("zero padding", value, (x,), backward, lengths=lengths)
 
 
 def _stacked(state: Sequence[Operand], shape: tuple[int, ...], like: Tensor) -> Tensor:
@@ -142,10 +150,13 @@ def _layer(
             plain = partial(_plain, cell, lengths, reverse, part, len(weights))
             return replay(plain, inputs, grad, needs)
         d_rows = grad.data[:, None] if part == "last h" else grad.data
-        grads = kernels.recurrent_backward(d_rows, tape, needs[0], any(needs[1 : 1 + len(weights)]))
+        of_x, of_weights = needs[0], any(needs[1 : 1 + len(weights)])
+        # The tape's layout is that of the back end which wrote it.
+        grads = watched(kernels).recurrent_backward(d_rows, tape, of_x, of_weights)
         return [None if d is None else Tensor.wrap(d) for d in grads]
 
-    return record(cell, y[:, 0] if part == "last h" else y, inputs, backward)
+    value = y[:, 0] if part == "last h" else y
+    return record(cell, value, inputs, backward, lengths=lengths, reverse=reverse, part=part)
 
 
 def _plain(

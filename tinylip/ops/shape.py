@@ -21,7 +21,7 @@ def concatenate(tensors: Iterable[Operand], axis: int = 0) -> Tensor:
         edges = accumulate((part.shape[axis] for part in parts), initial=0)
         return [grad[*[slice(None)] * axis, start:stop] for start, stop in pairwise(edges)]
 
-    return record("concatenate", join([x.data for x in parts], axis), parts, backward)
+    return record("concatenate", join([x.data for x in parts], axis), parts, backward, axis=axis)
 
 
 def stack(tensors: Iterable[Operand], axis: int = 0) -> Tensor:
@@ -33,7 +33,7 @@ def stack(tensors: Iterable[Operand], axis: int = 0) -> Tensor:
         return unstack(grad, axis)
 
     value = join([np.expand_dims(x.data, axis) for x in parts], axis)
-    return record("stack", value, parts, backward)
+    return record("stack", value, parts, backward, axis=axis)
 
 
 def unstack(x: Tensor, axis: int) -> list[Tensor]:
@@ -56,13 +56,14 @@ def pad(x: Operand, widths: ArrayLike, value: float = 0) -> Tensor:
         raise ValueError(f"give (before, after) for each axis of {x.shape}, not {widths!r}")
     if pairs.dtype.kind not in "iu" or (pairs < 0).any():
         raise ValueError(f"padding widths must be integers, and not negative: {widths!r}")
-    axes = list(zip(np.broadcast_to(pairs, (x.ndim, 2)).tolist(), x.shape, strict=True))
+    pairs = np.broadcast_to(pairs, (x.ndim, 2)).copy()
+    axes = list(zip(pairs.tolist(), x.shape, strict=True))
     inside = tuple(slice(before, before + size) for (before, _), size in axes)
     if needs_gradient(value):
         raise TypeError("the padding value gets no gradient: join it on with ops.concatenate")
     padded = full([sum(pair) + size for pair, size in axes], value, x.dtype, like=x.data)
     padded[inside] = x.data
-    return record("pad", padded, (x,), lambda grad, *_: (grad[inside],))
+    return record("pad", padded, (x,), lambda grad, *_: (grad[inside],), widths=pairs, fill=value)
 
 
 def _parts(tensors: Iterable[Operand]) -> tuple[Tensor, ...]:

@@ -18,7 +18,7 @@ def softmax(x: Operand, axis: int = -1) -> Tensor:
     def backward(grad: Tensor, y: Tensor, _: Needs) -> Grads:
         return (y * (grad - (grad * y).sum(axis if x.ndim else None, keepdims=True)),)
 
-    return record("softmax", value, (x,), backward)
+    return record("softmax", value, (x,), backward, axis=axis)
 
 
 def log_softmax(x: Operand, axis: int = -1) -> Tensor:
@@ -31,7 +31,7 @@ def log_softmax(x: Operand, axis: int = -1) -> Tensor:
 
     totals = apply(np.exp, shifted).sum(axis, keepdims=True)
     value = apply(np.subtract, shifted, np.log(totals)) if x.size else shifted
-    return record("log softmax", value, (x,), backward)
+    return record("log softmax", value, (x,), backward, axis=axis)
 
 
 def _shifted(x: Array, axis: int) -> Array:

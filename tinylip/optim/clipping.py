@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from tinylip.tensor import Tensor, listed
+from tinylip.gradients import listed
+from tinylip.tensor import Tensor
 
 
 def clip_grad_norm(parameters: Tensor | Iterable[Tensor], max_norm: float) -> Tensor:

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from tinylip.autograd import clock
-from tinylip.tensor import Operand, Tensor, listed
+from tinylip.gradients import listed
+from tinylip.tensor import Operand, Tensor
 from tinylip_kernels import Array
 from tinylip_kernels.backends import device_of, kernels_for, to_device
 
@@ -49,15 +49,13 @@ class Optimizer:
 
     def step(self) -> None:
         """Update every parameter that has a gradient and is not frozen."""
-        now = next(clock)
         for x in self.parameters:
-            weight, grad = x.data, x.grad
-            if grad is not None and x.requires_grad:
-                if not weight.flags.c_contiguous:
-                    weight = x.data = weight.copy()
+            if (grad := x.grad) is not None and x.requires_grad:
+                if not x.data.flags.c_contiguous:
+                    x.data = x.data.copy()
+                weight = x.for_writing()
                 arrays = weight, grad.data, *self._state_of(x), self._rate(weight)
                 self.update(kernels_for(weight), *arrays)
-                x.last_write[0] = now
 
     def update(self, kernels: Any, *arrays: Array) -> None:
         """Apply the rule to the arrays (weight, gradient, *slots, lr)."""

@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from tinylip.autograd import Backward, Grads, Observer
+from tinylip.autograd import Backward, Grads, Observer, Settings
 from tinylip.study.watching import Source, source_of, users_line, watching
 from tinylip.tensor import Tensor
 
@@ -38,7 +38,9 @@ class _Detector(Observer):
     def bad(self, x: Tensor) -> bool:
         return not np.isfinite(x.data).all() if self.infinity else bool(np.isnan(x.data).any())
 
-    def forward(self, name: str, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+    def forward(
+        self, name: str, inputs: tuple[Tensor, ...], output: Tensor, settings: Settings
+    ) -> None:
         if output.node is not None and output.node.backward is not None:
             self.lines[output.node.backward] = users_line()
         if self.rules_running or not self.bad(output):  # a rule is judged by what it returns

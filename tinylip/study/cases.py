@@ -93,6 +93,7 @@ CASES = (
     _case("min", lambda x: x.min(), (2, 3)),
     _case("reshape", lambda x: x.reshape(4, -1), (2, 3, 4)),
     _case("transpose", lambda x: x.transpose(2, 0, -2), (2, 3, 4)),
+    _case("copy", lambda x: x.copy() + x.astype(x.dtype), (2, 3)),
     _case("broadcast", lambda x: x.broadcast_to((2, 3, 4)), (3, 1)),
     _case("index, slices", lambda x: x[1:, None, ..., ::2], (3, 2, 5)),
     _case("index, repeats", lambda x: x[[1, 0, 1], :, [2, 2, 2]], (2, 3, 4)),

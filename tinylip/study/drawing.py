@@ -5,8 +5,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from tinylip.gradients import gradients
 from tinylip.study.graph import Names, inputs_of, name_all, ops_behind, shape_text
-from tinylip.tensor import Tensor, gradients
+from tinylip.tensor import Tensor
 from tinylip.text import printable
 
 MOST_OPS = 1000  # the time that Graphviz takes grows much faster than the graph

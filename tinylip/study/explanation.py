@@ -5,19 +5,21 @@ import sys
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from textwrap import indent
-from typing import NamedTuple
+from textwrap import indent, shorten
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tinylip.autograd import Grads, Observer
+from tinylip.gradients import gradients
 from tinylip.study.graph import Names, inputs_of, name_all, ops_behind, shape_text
-from tinylip.study.rules import RULES, Rule
+from tinylip.study.rules import Rule, rule_for
 from tinylip.study.text import numbers, rms
-from tinylip.study.watching import Source, in_engine, source_of, watching
-from tinylip.tensor import Operand, Tensor, gradients
+from tinylip.study.watching import Source, source_of, watching
+from tinylip.tensor import Operand, Tensor
 from tinylip.text import printable
 from tinylip_kernels import Array
+from tinylip_kernels.geometry import Window, unfold
 
 MOST_OPS = 5000
 
@@ -64,6 +66,7 @@ class Step(NamedTuple):
     result: Value
     upstream: Summary | None
     shares: list[Share]
+    settings: list[str]  # each as "axis = 1"
 
     @property
     def call(self) -> str:
@@ -120,6 +123,7 @@ class Explanation:
                 lines += [f"  y = {step.rule.forward}", f"  {step.rule.backward}"]
             elif step.source:
                 lines += [f"  {step.source}", *step.source.listing().splitlines()]
+            lines += [f"  with {setting}" for setting in step.settings]
             rows = step.quantities()
             labels = [f"{symbol:<3} {meaning} ({remark})" for symbol, meaning, _, remark in rows]
             width = min(max(map(len, labels)), 60)
@@ -176,7 +180,7 @@ class _Recorder(Observer):
     def step(self, output: Tensor, grad: Tensor | None, input_grads: Grads) -> Step:
         assert output.node is not None and output.node.backward is not None
         op, inputs, source = output.node.name, inputs_of(output), source_of(output.node.backward)
-        rule = RULES.get(op) if source and in_engine(source.file) else None
+        rule = rule_for(output.node)
         symbols = rule.inputs if rule and rule.inputs else [f"x{at}" for at in range(len(inputs))]
         shares = []
         for at, (symbol, x) in enumerate(zip(symbols, inputs, strict=False)):
@@ -191,4 +195,26 @@ class _Recorder(Observer):
             broadcast = rule is not None and rule.inputs == ("a", "b") and x.size < output.size
             shares.append(Share(symbol, self.values[x], gradient, total, broadcast))
         upstream = None if grad is None else self.summary(grad.numpy())
-        return Step(printable(op), rule, source, self.values[output], upstream, shares)
+        settings = [
+            printable(f"{name} = {self.setting_text(value, output.ndim - 2)}")
+            for name, value in output.node.settings.items()
+            if value is not None
+        ]
+        return Step(printable(op), rule, source, self.values[output], upstream, shares, settings)
+
+    def setting_text(self, value: Any, spatial_axes: int) -> str:
+        if isinstance(value, Window):
+            fields = "kernel", "stride", "padding", "dilation"
+            return ", ".join(f"{f} {unfold(getattr(value, f), spatial_axes)}" for f in fields)
+        if isinstance(value, slice):
+            ends = ("" if end is None else end for end in (value.start, value.stop, value.step))
+            return ":".join(map(str, ends)).removesuffix(":") or ":"
+        if isinstance(value, tuple | list):
+            return f"({', '.join(self.setting_text(x, spatial_axes) for x in value)})"
+        if getattr(value, "shape", ()) and value.size > self.most_shown:
+            return f"{shape_text(value)} values"
+        if hasattr(value, "tolist"):
+            return np.array2string(np.array(value.tolist()), 999, 4, separator=", ").replace(
+                "\n", ""
+            )
+        return "..." if value is ... else shorten(str(value), 60)

@@ -1,45 +1,41 @@
-"""The arithmetic in a kernel call, from its arguments. A multiply-add counts as two operations.
+"""The floating-point operations in an op, from its description. A multiply-add counts as two.
 
 These count the direct method, and only the work that the result needs. So a kernel that saves
 multiplications by algebra can seem to run above the processor's peak.
 """
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from math import prod
-from typing import Any
 
-import numpy as np
-
-from tinylip_kernels import Array
-from tinylip_kernels.geometry import DEAD, Window
+from tinylip.autograd import Needs, Node, Settings
+from tinylip.tensor import Tensor
+from tinylip_kernels.geometry import GATES
 
 
-def _convolution(batch: int, weights: int, window: Window) -> int:
-    return 2 * batch * prod(window.out) * weights
+def forward(op: str, inputs: Sequence[Tensor], y: Tensor, settings: Settings) -> int:
+    """0 for an op whose time goes on memory, not on arithmetic."""
+    match op:
+        case "matmul" | "dense" if len(inputs) > 1 and inputs[0].ndim:
+            return 2 * y.size * inputs[0].shape[-1]
+        case "conv" | "conv transpose" | "conv weight gradient" if "window" in settings:
+            weights = y if op == "conv weight gradient" else inputs[1]
+            return 2 * len(inputs[0]) * prod(settings["window"].out) * weights.size
+        case "conv pool" | "conv pool relu" if "pool" in settings:
+            return 2 * y.size * prod(settings["pool"].kernel) * prod(inputs[1].shape[:-1])
+        case "rnn" | "lstm" | "gru" if "part" in settings:
+            return 2 * prod(inputs[0].shape[:2]) * (inputs[1].size + inputs[2].size)
+    return 0
 
 
-def _winners(winners: Array, window: Window, channels: int) -> int:
-    return 2 * int(np.count_nonzero(winners != DEAD)) * prod(window.kernel) * channels
-
-
-FLOPS: dict[str, Callable[..., int]] = {
-    "matmul": lambda a, b, *_: 2 * a.size * b.shape[1],
-    "conv_forward": lambda x, w, b, window: _convolution(len(x), w.size, window),
-    "conv_input_grad": lambda dy, w, window, _=None: _convolution(len(dy), w.size, window),
-    "conv_weight_grad": lambda x, dy, window: 2 * dy.size * prod(window.kernel) * x.shape[-1],
-    "conv_pool_forward": lambda x, w, b, window, pool, *_: (
-        _convolution(len(x), w.size, pool) * prod(pool.kernel)
-    ),
-    "conv_pool_input_grad": lambda dy, won, w, window, _: _winners(won, window, w.shape[-2]),
-    "conv_pool_weight_grad": lambda x, dy, won, window, _: _winners(won, window, x.shape[-1]),
-    "recurrent_forward": lambda cell, x, w, *_: 2 * prod(x.shape[:2]) * (w[0].size + w[1].size),
-}
-
-
-def count(kernel: str, arguments: tuple[Any, ...]) -> int:
-    """0 for a kernel whose time goes on memory, not on arithmetic."""
-    if kernel == "recurrent_backward":
-        (x, (w_ih, w_hh, *_), _), of_x, of_weights = arguments[1:]
-        products = w_hh.size + of_x * w_ih.size + of_weights * (w_ih.size + w_hh.size)
-        return int(2 * prod(x.shape[:2]) * products)
-    return FLOPS[kernel](*arguments) if kernel in FLOPS else 0
+def backward(node: Node, y: Tensor, needs: Needs) -> int:
+    """A product's gradient for either factor costs as much as the product."""
+    if not (count := forward(node.name, node.inputs, y, node.settings)):
+        return 0
+    if node.name in GATES:
+        x, w_ih, w_hh, *_ = node.inputs
+        products = w_hh.size + needs[0] * w_ih.size + any(needs[1:4]) * (w_ih.size + w_hh.size)
+        return 2 * prod(x.shape[:2]) * products
+    if "pool" in node.settings:  # only the winners that passed the ReLU have a gradient
+        winners = int((y.data != 0).sum()) if node.name.endswith("relu") else y.size
+        count = 2 * winners * prod(node.inputs[1].shape[:-1])
+    return count * sum(needs[:2])

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tinylip.autograd import set_recording
+from tinylip.gradients import grad
 from tinylip.nn.module import Module
 from tinylip.study.text import rms, table
-from tinylip.tensor import Operand, Tensor, grad
+from tinylip.tensor import Operand, Tensor
 from tinylip.text import printable
 from tinylip_kernels import Array
 

@@ -1,11 +1,13 @@
 """A graph's tensors, in order and with names."""
 
+import inspect
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from tinylip.autograd import Node, history
 from tinylip.nn.module import Module
 from tinylip.tensor import Tensor
 from tinylip.text import printable
@@ -22,24 +24,25 @@ def ops_behind(root: Tensor, most: int) -> list[Tensor]:
             "this tensor has no graph: it is a leaf, or no input has requires_grad=True, or it "
             "was made under no_grad()"
         )
-    times: dict[Tensor, int] = {}
-    stack = [root]
-    while stack:
-        x = stack.pop()
-        if x.node is not None and x not in times:
-            if x.node.backward is None:
-                raise RuntimeError(
-                    "backward() has freed this graph. Look at it before calling backward(), or "
-                    "call backward(retain_graph=True)"
-                )
-            times[x] = x.node.time
-            if len(times) > most:
-                raise ValueError(
-                    f"the graph has more than {most:,} ops, too many to show. Use a shorter "
-                    "sequence, or detach() the early part"
-                )
-            stack.extend(x.node.inputs)
-    return sorted(times, key=times.__getitem__)
+    steps = history(root)
+    if any(node.backward is None for _, node in steps):
+        raise RuntimeError(
+            "backward() has freed this graph. Look at it before calling backward(), or call "
+            "backward(retain_graph=True)"
+        )
+    if len(steps) > most:
+        raise ValueError(
+            f"the graph has more than {most:,} ops, too many to show. Use a shorter sequence, or "
+            "detach() the early part"
+        )
+    return [result for result, _ in steps]
+
+
+def is_built_in(node: Node) -> bool:
+    """False for an op of the user's own, whatever its name."""
+    assert node.backward is not None
+    module = getattr(inspect.unwrap(node.backward), "__module__", None) or ""
+    return module.startswith(("tinylip.ops", "tinylip.tensor", "tinylip.gradients"))
 
 
 def inputs_of(result: Tensor) -> tuple[Tensor, ...]:

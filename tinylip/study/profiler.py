@@ -1,12 +1,10 @@
 """Time, arithmetic rate and kernel for each op.
 
-The engine has no timing code, so that it pays nothing for this. While a profile runs, the back
-ends' kernels are swapped for timed ones, and Python's own profiling hook reports when the user's
-code next calls into the engine.
+The engine has no timing code, so that it pays nothing for this. An observer learns when each op
+ends, and Python's own profiling hook reports when the user's code next calls into the engine.
 """
 
 import sys
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -15,7 +13,7 @@ from time import perf_counter
 from types import FrameType
 from typing import Any
 
-from tinylip.autograd import Grads, Observer, observers
+from tinylip.autograd import Grads, Observer, Settings, observers
 from tinylip.study import flops
 from tinylip.study.graph import shape_text
 from tinylip.study.text import table
@@ -23,9 +21,10 @@ from tinylip.study.watching import PACKAGE, watching
 from tinylip.tensor import Tensor, operands, record
 from tinylip.text import printable
 from tinylip_kernels import Array
-from tinylip_kernels.backends import HOST_BACKENDS, device_of, load, to_device
+from tinylip_kernels.backends import device_of, kernel_watcher, to_device
+from tinylip_kernels.scopes import Scope
 
-_OPS = str(PACKAGE / "ops"), str(PACKAGE / "tensor")
+_OPS = str(PACKAGE / "ops"), str(PACKAGE / "tensor"), str(PACKAGE / "coercion")
 _UPDATES = "sgd", "rmsprop", "adam"
 
 
@@ -83,7 +82,7 @@ def profile() -> Iterator[Profile]:
     """
     timer, earlier_hook = _Timer(Profile()), sys.getprofile()
     timer.may_hook = earlier_hook is None  # leave the hook to cProfile, if that is running
-    with _timed_kernels(), watching(timer):
+    with Scope(kernel_watcher, _run_kernel), watching(timer):
         start = perf_counter()
         timer.await_op()
         try:
@@ -98,7 +97,7 @@ class _Timer(Observer):
     def __init__(self, profile: Profile) -> None:
         self.profile, self.may_hook = profile, False
         self.start = perf_counter()
-        self.kernels: list[tuple[str, int]] = []  # those that the running op has called
+        self.kernels: list[str] = []  # those that the running op has called
 
     def await_op(self) -> None:
         if self.may_hook:
@@ -113,10 +112,12 @@ class _Timer(Observer):
             if frame.f_code in (operands.__code__, record.__code__):
                 sys.setprofile(None)
 
-    def forward(self, name: str, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+    def forward(
+        self, name: str, inputs: tuple[Tensor, ...], output: Tensor, settings: Settings
+    ) -> None:
         if not self.rules_running:
-            _wait_for(output.data)
-            self.finish(name, "forward", shape_text(output))
+            count = partial(flops.forward, name, inputs, output, settings)
+            self.finish(name, "forward", shape_text(output), output.data, count)
 
     def before_backward(self, output: Tensor) -> None:
         if not self.rules_running:
@@ -124,8 +125,9 @@ class _Timer(Observer):
 
     def backward(self, output: Tensor, grad: Tensor, input_grads: Grads) -> None:
         if not self.rules_running and output.node is not None:
-            _wait_for(grad.data)
-            self.finish(output.node.name, "backward", shape_text(output))
+            needs = [share is not None for share in input_grads]
+            count = partial(flops.backward, output.node, output, needs)
+            self.finish(output.node.name, "backward", shape_text(output), grad.data, count)
 
     def begin(self) -> None:
         if self.may_hook:
@@ -133,32 +135,33 @@ class _Timer(Observer):
         self.kernels.clear()
         self.start = perf_counter()
 
-    def finish(self, *key: Any) -> None:
+    def finish(
+        self, op: str, phase: str, shape: str, result: Array, count: Callable[[], int]
+    ) -> None:
+        """Stop the clock once `result` is ready, and only then `count` the operations."""
+        _wait_for(result)
         seconds = perf_counter() - self.start
-        entry = self.profile._entries.setdefault(key, Entry(*key))
+        entry = self.profile._entries.setdefault((op, phase, shape), Entry(op, phase, shape))
         entry.calls += 1
         entry.seconds += seconds
-        entry.flops += sum(count for _, count in self.kernels)
-        entry.kernels = list(dict.fromkeys([*entry.kernels, *(name for name, _ in self.kernels)]))
+        entry.flops += count()
+        entry.kernels = list(dict.fromkeys([*entry.kernels, *self.kernels]))
         self.kernels.clear()
         self.await_op()
 
 
-def _timed(
+def _run_kernel(
     backend: str, name: str, kernel: Callable[..., Any], *arguments: Any, **options: Any
 ) -> Any:
+    """Run a kernel and note its name. An optimizer's update is no op, so it is timed here."""
     timers = [observer for observer in observers.get() if isinstance(observer, _Timer)]
     for timer in timers if name in _UPDATES else ():
         timer.begin()
     result = kernel(*arguments, **options)
-    arguments += tuple(options.values())
     for timer in timers:
-        counting = perf_counter()
-        timer.kernels.append((f"{backend}.{name}", flops.count(name, arguments)))
-        timer.start += perf_counter() - counting
+        timer.kernels.append(f"{backend}.{name}")
         if name in _UPDATES:
-            _wait_for(arguments[0])
-            timer.finish(name, "update", "")
+            timer.finish(name, "update", "", arguments[0], lambda: 0)
     return result
 
 
@@ -166,29 +169,3 @@ def _wait_for(array: Array) -> None:
     """A GPU runs behind the program. Fetching one element waits for all its earlier work."""
     if device_of(array) != "cpu":
         to_device(array[(slice(1),) * array.ndim].copy(), "cpu")
-
-
-_lock = threading.Lock()
-_originals: dict[tuple[str, str], Callable[..., Any]] = {}
-_profiles_running = 0
-
-
-@contextmanager
-def _timed_kernels() -> Iterator[None]:
-    """The first profile to begin swaps the kernels, and the last to end puts them back."""
-    global _profiles_running
-    with _lock:
-        if not _profiles_running:
-            for backend in *HOST_BACKENDS, *["cuda"] * ("tinylip_kernels.cuda" in sys.modules):
-                for name in load("reference").__all__:
-                    kernel = _originals[backend, name] = getattr(load(backend), name)
-                    setattr(load(backend), name, partial(_timed, backend, name, kernel))
-        _profiles_running += 1
-    try:
-        yield
-    finally:
-        with _lock:
-            _profiles_running -= 1
-            while _originals and not _profiles_running:
-                (backend, name), kernel = _originals.popitem()
-                setattr(load(backend), name, kernel)

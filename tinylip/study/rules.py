@@ -1,15 +1,38 @@
 """Each built-in op's backward rule as an equation, for `explain`.
 
-y is the op's result, g is ∂L/∂y, and dx is what the op adds to ∂L/∂x.
+y is the op's result, g is ∂L/∂y, and dx is what the op adds to ∂L/∂x. An elementwise op
+needs no row here: its docstring, "y = tanh x, so dy/dx = 1 − y².", says it all.
 """
 
+import re
+import sys
+from operator import attrgetter
 from typing import NamedTuple
+
+from tinylip.autograd import Node
+from tinylip.study.graph import is_built_in
 
 
 class Rule(NamedTuple):
     inputs: tuple[str, ...]  # the symbol for each input; empty if there can be any number
     forward: str
     backward: str
+
+
+def rule_for(node: Node) -> Rule | None:
+    """None for an op of the user's own, which is shown by its source."""
+    if node.backward is None or not is_built_in(node):
+        return None
+    if node.name in RULES:
+        return RULES[node.name]
+    function = node.backward.__qualname__.partition(".<locals>")[0]  # the op that defines the rule
+    docstring = attrgetter(function)(sys.modules[node.backward.__module__]).__doc__
+    if not (found := re.match(r"y = (.+), so dy/dx = (.+?)(, which|\.$)", docstring or "", re.M)):
+        return None
+    value, slope, _ = found.groups()
+    if re.search(" [+−] ", re.sub(r"\(.*?\)", "", slope)):  # a sum needs brackets
+        slope = f"({slope})"
+    return _rule("x", value, f"dx = g·{slope}".replace("g·1 /", "g /"))
 
 
 def _rule(inputs: str, forward: str, backward: str) -> Rule:
@@ -37,8 +60,8 @@ RULES = {
     "reshape": _rule("x", "x, reshaped", "dx = g, in the shape of x"),
     "transpose": _rule("x", "x, with its axes reordered", "dx = g, with the axes put back"),
     "broadcast": _rule("x", "x, copied along new axes", "dx = Σ g over the copies"),
-    "index": _rule("x", "x[i]", "dx = 0;  dx[i] += g"),
-    "scatter": _rule("x", "zeros, with x added at i", "dx = g[i]"),
+    "index": _rule("x", "x[index]", "dx = 0;  dx[index] += g"),
+    "scatter": _rule("x", "zeros, with x added at the index", "dx = g[index]"),
     "copy": _rule("x", "x", "dx = g"),
     "astype": _rule("x", "x, in another dtype", "dx = g, in the dtype of x"),
     "to": _rule("x", "x, on another device", "dx = g, on the device of x"),
@@ -46,14 +69,8 @@ RULES = {
     "concatenate": _rule("", "the inputs, end to end", "each input takes its own slice of g"),
     "stack": _rule("", "the inputs, along a new axis", "input k takes g[k]"),
     "pad": _rule("x", "x, with a border", "dx = g, without the border"),
-    "where": _rule("a b", "a where c holds, else b", "da = g·[c];  db = g·[not c]"),
-    "exp": _rule("x", "eˣ", "dx = g·y"),
-    "log": _rule("x", "log x", "dx = g / x"),
-    "sqrt": _rule("x", "√x", "dx = g / 2y"),
-    "abs": _rule("x", "|x|", "dx = g·sign x"),
-    "tanh": _rule("x", "tanh x", "dx = g·(1 − y²)"),
-    "sigmoid": _rule("x", "1 / (1 + e⁻ˣ)", "dx = g·y·(1 − y)"),
-    "softplus": _rule("x", "log(1 + eˣ)", "dx = g·sigmoid x"),
+    "where": _rule("a b", "a where the condition holds, else b",
+                   "da = g·[condition];  db = g·[not condition]"),
     "relu": _rule("x", "max(x, 0)", "dx = g·[y > 0]"),
     "relu mask": _rule("x", "x·mask", "dx = g·mask"),
     "dropout": _rule("x", "x·mask / (1 − p)", "dx = g·mask / (1 − p)"),
@@ -77,6 +94,8 @@ RULES = {
                         "dx = γ / σ·(g − mean g − x̂·mean(g·x̂));  dγ = Σ g·x̂;  dβ = Σ g"),
     "fixed batch norm": _rule("x γ β", "γ·x̂ + β, with x̂ = (x − μ) / σ for a constant μ and σ",
                               "dx = g·γ / σ;  dγ = Σ g·x̂;  dβ = Σ g"),
+    "zero padding": _rule("x", "x, with zeros past each sample's length",
+                          "dx = g, with the same zeros"),
     "rnn": _rule("x U W b h₀", f"every h[t] = tanh(p + q), with {_PRODUCTS}", _TIME_LOOP),
     "lstm": _rule("x U W b state", f"every h[t] = o·tanh c, with c ← f·c + i·g̃, {_PRODUCTS}",
                   f"{_TIME_LOOP};  dc ← dc·f"),

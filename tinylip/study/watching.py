@@ -15,7 +15,7 @@ from tinylip.autograd import Observer, observers
 from tinylip_kernels.scopes import Scope
 
 PACKAGE = Path(__file__).parents[1]
-_PARTS = "autograd", "tensor", "habits", "interop", "ops", "nn", "study"
+_PARTS = "autograd", "tensor", "gradients", "habits", "interop", "ops", "nn", "study"
 _ENGINE = tuple(str(PACKAGE / part) for part in _PARTS)
 
 

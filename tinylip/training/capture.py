@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary, ref
 
 import numpy as np
 
-from tinylip.autograd import Grads, Observer, clock, observers, recording
+from tinylip.autograd import Grads, Observer, Settings, clock, observers, recording
 from tinylip.tensor import Tensor
 from tinylip_kernels import Array
 from tinylip_kernels.backends import device_of, is_readable, load, to_device
@@ -85,7 +85,9 @@ class _Watch(Observer):
         with Scope(observers, (self,)):
             return _map_arrays(lambda array: array, step(*arguments[0], **arguments[1]))
 
-    def forward(self, name: str, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+    def forward(
+        self, name: str, inputs: tuple[Tensor, ...], output: Tensor, settings: Settings
+    ) -> None:
         for x in inputs:
             if id(x.data) not in self.made:
                 self.used[id(x)] = x
@@ -129,7 +131,7 @@ class _Replay:
         self._modes = [(module, module.training) for module in watch.modules]
         self._carried = [array() for array in watch.carried]  # a graph keeps no memory alive
         self._grads = [(x, x.grad) for x in used if id(x) in watch.differentiated]
-        self._written = [x for x in used if x.last_write[0] > start]
+        self._written = [x for x in used if x.storage.last_write > start]
 
     def _new_input(self, array: Array) -> Array:
         self._inputs.append(to_device(array, "cuda").copy())
@@ -151,7 +153,7 @@ class _Replay:
             x.grad = grad
         now = next(clock)
         for x in self._written:
-            x.last_write[0] = now
+            x.storage.last_write = now
         return _map_arrays(lambda array: array.copy(), self._graph.result)
 
 

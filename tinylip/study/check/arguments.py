@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from tinylip.base import tensors_in
 from tinylip.nn.module import Module
-from tinylip.study.check.subject import leaves_reached, tensors_in
+from tinylip.study.check.subject import leaves_reached
 from tinylip.tensor import Tensor
 
 

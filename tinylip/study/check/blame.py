@@ -37,7 +37,9 @@ class Tape(Observer):
         self.calls: list[Call] = []
         self.check_line = users_line()  # it tells the user nothing that `gradcheck` called the op
 
-    def forward(self, name: str, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+    def forward(
+        self, name: str, inputs: tuple[Tensor, ...], output: Tensor, settings: object
+    ) -> None:
         rule = source_of(output.node.backward) if output.node and output.node.backward else None
         line = users_line()
         self.calls.append(
@@ -102,7 +104,9 @@ class _Isolator(Observer):
     def __init__(self, number: int, replacements: dict[int, Tensor]) -> None:
         self.number, self.replacements, self.count = number, replacements, 0
 
-    def forward(self, name: str, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+    def forward(
+        self, name: str, inputs: tuple[Tensor, ...], output: Tensor, settings: object
+    ) -> None:
         if self.count == self.number:
             raise _Finished(name, inputs, output)
         if (new := self.replacements.get(self.count)) is not None:

@@ -9,9 +9,12 @@ from typing import Any
 import numpy as np
 
 from tinylip import ops, random
-from tinylip.autograd import Observer, set_recording
+from tinylip.autograd import Observer, Settings, history, set_recording
+from tinylip.base import Storage, tensors_in
+from tinylip.coercion import widening
+from tinylip.gradients import grad
 from tinylip.study.watching import watching
-from tinylip.tensor import Tensor, grad, widening
+from tinylip.tensor import Tensor
 from tinylip_kernels import Array
 from tinylip_kernels.backends import to_device
 from tinylip_kernels.scopes import Scope
@@ -61,14 +64,6 @@ def joined(result: Any) -> Tensor:
     return parts[0] if len(parts) == 1 else ops.concatenate([x.reshape(-1) for x in parts])
 
 
-def tensors_in(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, list | tuple | Mapping):
-        for member in value.values() if isinstance(value, Mapping) else value:
-            yield from tensors_in(member)
-
-
 class Sandbox(Observer):
     """Undoes whatever a call changes: the random state, and tensors such as running averages."""
 
@@ -78,13 +73,15 @@ class Sandbox(Observer):
         self.overwritten: dict[Tensor, tuple[Array, int]] = {}
         self.saw_dropout = self.saw_state = False
 
-    def forward(self, name: str, inputs: tuple[Tensor, ...], output: Tensor) -> None:
+    def forward(
+        self, name: str, inputs: tuple[Tensor, ...], output: Tensor, settings: Settings
+    ) -> None:
         self.saw_dropout |= name == "dropout"
 
     def before_assign(self, leaf: Tensor) -> None:
         self.saw_state = True
         if leaf not in self.overwritten:
-            self.overwritten[leaf] = leaf.data.copy(), leaf.last_write[0]
+            self.overwritten[leaf] = leaf.data.copy(), leaf.storage.last_write
 
     @cached_property
     def draws_random_numbers(self) -> bool:
@@ -99,7 +96,7 @@ class Sandbox(Observer):
 
     def restore_tensors(self) -> None:
         for leaf, (values, time) in self.overwritten.items():
-            leaf.data[...], leaf.last_write[0] = values, time
+            leaf.data[...], leaf.storage.last_write = values, time
         self.overwritten.clear()
 
 
@@ -129,14 +126,14 @@ def borrowed(
     The tensors stay the same objects, so it does not matter how `call` gets hold of them.
     """
     tensors = list(leaves.values())
-    originals = [(x.data, x.requires_grad, x.grad, x.last_write) for x in tensors]
+    originals = [(x.data, x.requires_grad, x.grad, x.storage) for x in tensors]
     devices = [x.device for x in tensors]
 
     def run(point: Point) -> tuple[Sequence[Tensor], Tensor]:
         sandbox.restore_tensors()
         for x, values, device in zip(tensors, point, devices, strict=True):
             x.data, x.requires_grad = to_device(values.copy(), device), True
-            x.grad, x.last_write = None, [0]
+            x.grad, x.storage = None, Storage()
         try:
             return tensors, joined(call())
         finally:
@@ -149,18 +146,11 @@ def borrowed(
     finally:
         sandbox.restore_tensors()
         for x, original in zip(tensors, originals, strict=True):
-            x.data, x.requires_grad, x.grad, x.last_write = original
+            x.data, x.requires_grad, x.grad, x.storage = original
 
 
 def leaves_reached(call: Callable[[], Any]) -> list[Tensor]:
     """The leaves that a gradient of `call()` would arrive at."""
-    stack, seen, leaves = [joined(call())], set(), []
-    while stack:
-        x = stack.pop()
-        if x.requires_grad and x not in seen:
-            seen.add(x)
-            if x.node is None:
-                leaves.append(x)
-            else:
-                stack.extend(reversed(x.node.inputs))
-    return leaves
+    root = joined(call())
+    used = [root, *(x for _, node in history(root) for x in node.inputs)]
+    return [x for x in dict.fromkeys(used) if x.requires_grad and x.node is None]

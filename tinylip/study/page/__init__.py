@@ -41,6 +41,8 @@ def _step(step: Step, ids: dict[Value, int], sources: dict[Source, int]) -> str:
         )
     elif step.source:
         parts.append(f"<pre>{escape(step.source.code)}</pre>")
+    if step.settings:
+        parts.append(f"<dl><dt>With</dt><dd>{'<br>'.join(map(escape, step.settings))}</dd></dl>")
     if step.source:
         link = f'<a href="#source-{sources[step.source]}">{escape(str(step.source))}</a>'
         parts.append(f'<p class="link">Source: {link}</p>')

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from inspect import getclosurevars
 from typing import Any
 
 import numpy as np
@@ -42,22 +41,10 @@ class Value:
     def op(self) -> str | None:
         return self.small.node.name if self.small.node else None
 
-    @property
-    def inputs(self) -> list[Value]:
-        small, large = self.small.node, self.large.node
-        if not (
-            small and large and small.name == large.name and len(small.inputs) == len(large.inputs)
-        ):
-            raise cannot_export(DEPENDS_ON_BATCH)
-        return list(map(Value, small.inputs, large.inputs))
-
     def settings(self, name: str) -> tuple[Any, Any]:
-        """One of the op's settings in each run. Its backward rule needs them too, so holds them."""
-        small, large = (
-            getclosurevars(x.node.backward).nonlocals[name]  # type: ignore[union-attr, arg-type]
-            for x in (self.small, self.large)
-        )
-        return small, large
+        """One of the settings that the op declared, in each run."""
+        assert self.small.node and self.large.node
+        return self.small.node.settings[name], self.large.node.settings[name]
 
     def setting(self, name: str) -> Any:
         return self.settings(name)[0]

@@ -1,18 +1,43 @@
 """Each op in ONNX's terms. A rule gets the op's result and its inputs, and returns a name."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
 
+from tinylip.autograd import Node
+from tinylip.study.graph import is_built_in
 from tinylip.training.export.graph import DEPENDS_ON_BATCH, Graph, Value, cannot_export
 from tinylip_kernels import Array
 from tinylip_kernels.geometry import GATES, STATES, Window, pool_counts, unfold
 
 Rule = Callable[..., str]
 
+OPSET = 18  # ONNX's operators of 2023, which runtimes widely support
+
 # ONNX orders the gates i o f g, and z r n.
 GATE_ORDER = {"rnn": [0], "lstm": [0, 3, 1, 2], "gru": [1, 0, 2]}
+
+
+def rule_for(node: Node) -> Rule:
+    """The op's row in `RULES`. An op with no settings needs none if ONNX has it by that name."""
+    if is_built_in(node):
+        if node.name in RULES:
+            return RULES[node.name]
+        if not node.settings and (namesake := _plain_operators().get(node.name.replace(" ", ""))):
+            return _same_as(namesake)
+    raise cannot_export(f"there is no translation for the op '{node.name}'")
+
+
+@cache
+def _plain_operators() -> dict[str, str]:
+    """ONNX's operators that take no attributes, by their names in lower case."""
+    from onnx import defs
+
+    schemas = (s for s in defs.get_all_schemas_with_history() if s.since_version <= OPSET)
+    names = {schema.name for schema in schemas if not schema.domain}
+    return {name.lower(): name for name in names if not defs.get_schema(name, OPSET).attributes}
 
 
 def _same_as(op: str) -> Rule:
@@ -34,17 +59,10 @@ def _reshaped(graph: Graph, y: Value, x: Value | str) -> str:
 
 def _reduction(op: str) -> Rule:
     def rule(graph: Graph, y: Value, x: Value) -> str:
-        axes = np.flatnonzero(np.max(y.settings("kept"), axis=0) == 1).astype(np.int64)
+        axes = _integers(*y.setting("axes"))
         return _reshaped(graph, y, graph.add(op, x, axes, noop_with_empty_axes=1))
 
     return rule
-
-
-def _transpose(graph: Graph, y: Value, x: Value) -> str:
-    axes = y.setting("axes")
-    if not axes or axes[0] is None:
-        return graph.add("Transpose", x)
-    return graph.add("Transpose", x, perm=(np.ravel(axes) % x.small.ndim).tolist())
 
 
 def _index(graph: Graph, y: Value, x: Value) -> str:
@@ -84,11 +102,8 @@ def _stack(graph: Graph, y: Value, *parts: Value) -> str:
 
 
 def _pad(graph: Graph, y: Value, x: Value) -> str:
-    inside, border = y.setting("inside"), np.ones(y.small.shape, bool)
-    border[inside] = False
-    after = (size - span.stop for span, size in zip(inside, y.small.shape, strict=True))
-    widths = _integers(*(span.start for span in inside), *after)
-    return graph.add("Pad", x, widths, y.small.data.flat[border.argmax()])
+    widths, fill = y.setting("widths"), np.array(y.setting("fill"), y.small.dtype)
+    return graph.add("Pad", x, widths.T.ravel().astype(np.int64), fill)  # all before, all after
 
 
 def _dense(graph: Graph, _: Value, x: Value, w: Value, *bias: Value) -> str:
@@ -161,16 +176,9 @@ def _pool(graph: Graph, y: Value, x: Value) -> str:
     return _channels_last(graph, y, out)
 
 
-def sources(y: Value) -> list[Value]:
-    """The inputs of a rule. ONNX's recurrent ops take x from before its padding was zeroed."""
-    if y.op in GATES and y.setting("lengths") is not None:
-        return [y.inputs[0].inputs[0], *y.inputs[1:]]
-    return y.inputs
-
-
 def _recurrent(graph: Graph, y: Value, x: Value, *rest: Value) -> str:
     cell = str(y.op)
-    count, states = len(y.setting("weights")), STATES[cell]
+    count, states = 4 if cell == "gru" else 3, STATES[cell]  # weights; state vectors
     (w_ih, w_hh, bias, *b_hn), initial = map(graph.fixed, rest[:count]), rest[count:]
     hidden = len(w_hh)
     order = np.arange(len(bias)).reshape(-1, hidden)[GATE_ORDER[cell]].ravel()
@@ -211,24 +219,25 @@ def element_type(dtype: Any) -> int:
     return int(np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
 
-RULES: dict[str | None, Rule] = {
-    **{op.lower(): _same_as(op) for op in ("Abs", "Add", "Exp", "Log", "MatMul", "Relu")},
-    **{op.lower(): _same_as(op) for op in ("Sigmoid", "Softplus", "Sqrt", "Tanh")},
+RULES: dict[str, Rule] = {
     "subtract": _same_as("Sub"),
     "negate": _same_as("Neg"),
     "multiply": _same_as("Mul"),
     "divide": _same_as("Div"),
     "power": _same_as("Pow"),
     "copy": _same_as("Identity"),
+    "zero padding": _same_as("Identity"),  # ONNX's recurrent ops never read the padding
     "astype": lambda graph, y, x: graph.add("Cast", x, to=element_type(y.small.dtype)),
-    "where": lambda graph, y, a, b: graph.add("Where", graph.constant(*y.settings("mask")), a, b),
+    "where": lambda graph, y, a, b: graph.add(
+        "Where", graph.constant(*y.settings("condition")), a, b
+    ),
     "softmax": _along_axis("Softmax"),
     "log softmax": _along_axis("LogSoftmax"),
     "sum": _reduction("ReduceSum"),
     "max": _reduction("ReduceMax"),
     "reshape": _reshaped,
     "broadcast": lambda graph, y, x: graph.add("Expand", x, graph.shape_of(y)),
-    "transpose": _transpose,
+    "transpose": lambda graph, y, x: graph.add("Transpose", x, perm=y.setting("axes")),
     "index": _index,
     "concatenate": _along_axis("Concat"),
     "stack": _stack,

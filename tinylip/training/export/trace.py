@@ -1,6 +1,6 @@
 """`to_onnx`: run a model, and translate the graph that autograd records."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from importlib.util import find_spec
 from typing import Any
@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from tinylip import nn, random
-from tinylip.autograd import set_recording
+from tinylip.autograd import Node, history, set_recording
 from tinylip.errors import InputError
 from tinylip.tensor import Tensor
 from tinylip.training.export.graph import DEPENDS_ON_BATCH, Graph, Value, cannot_export
-from tinylip.training.export.rules import RULES, element_type, sources
+from tinylip.training.export.rules import OPSET, element_type, rule_for
 from tinylip_kernels import Array
 
-OPSET, IR_VERSION = 18, 8  # of 2023, which runtimes widely support
+IR_VERSION = 8  # the file format that goes with OPSET
 FEWEST_EXAMPLES = 5  # for batches of 2 and of 3 with none in common
 LARGE_BATCH_VALUES = 2**18  # of input, in a batch of 8 to 256 examples
 
@@ -92,8 +92,8 @@ def _translated(arguments: dict[Value, str], result: Value, output: str) -> Any:
     from onnx import helper
 
     graph = Graph(arguments)
-    for y, its_inputs in _steps(result):
-        graph.names[y] = RULES[y.op](graph, y, *its_inputs)
+    for y, node, inputs in _steps(result):
+        graph.names[y] = rule_for(node)(graph, y, *inputs)
     graph.nodes.append(helper.make_node("Identity", [graph.name(result)], [output]))
 
     def described(x: Value, name: str) -> object:
@@ -106,15 +106,11 @@ def _translated(arguments: dict[Value, str], result: Value, output: str) -> Any:
     return helper.make_graph(graph.nodes, "tinylip", *ends, graph.weights)
 
 
-def _steps(result: Value) -> list[tuple[Value, list[Value]]]:
-    """The ops behind the result, each with its inputs, oldest first."""
-    found: dict[Value, list[Value]] = {}
-    stack = [result]
-    while stack:
-        y = stack.pop()
-        if y.op is not None and y not in found:
-            if y.op not in RULES:
-                raise cannot_export(f"there is no translation for the op '{y.op}'")
-            found[y] = sources(y)
-            stack += found[y]
-    return sorted(found.items(), key=lambda step: step[0].small.node.time)  # type: ignore[union-attr]
+def _steps(result: Value) -> Iterator[tuple[Value, Node, list[Value]]]:
+    """The ops behind the result, oldest first, each with its node and its inputs."""
+    small, large = history(result.small), history(result.large)
+    outlines = [[(node.name, len(node.inputs)) for _, node in run] for run in (small, large)]
+    if outlines[0] != outlines[1]:
+        raise cannot_export(DEPENDS_ON_BATCH)
+    for (small_y, node), (large_y, large_node) in zip(small, large, strict=True):
+        yield Value(small_y, large_y), node, list(map(Value, node.inputs, large_node.inputs))
