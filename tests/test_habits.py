@@ -29,10 +29,18 @@ def test_gradients_and_buffers_are_updated_for_all_who_hold_them(update):
     a, b, unused = leaf([1.0]), leaf([1.0]), leaf([1.0])
     (3 * (a + b)).sum().backward()
     optim.clip_grad_value(b, 5)
-    held = [a.grad, b.grad, nn.Buffer([3.0]), *tl.grad(3 * a, [a, unused])]
+    saved = nn.Module()
+    saved.weight = nn.Parameter([3.0])
+    held = [
+        a.grad,
+        b.grad,
+        nn.Buffer([3.0]),
+        saved.state_dict()["weight"],
+        *tl.grad(3 * a, [a, unused]),
+    ]
     for x in held:
         update(x, 2)
-    assert [x.item() for x in held] == [update(3, 2)] * 4 + [update(0, 2)]
+    assert [x.item() for x in held] == [update(3, 2)] * 5 + [update(0, 2)]
 
 
 def test_weight_decay_can_be_added_to_a_gradient():
@@ -42,6 +50,16 @@ def test_weight_decay_can_be_added_to_a_gradient():
     grad += 0.5 * w
     w.grad += 0.5 * w
     assert (grad.item(), w.grad.item()) == (4, 5)
+    with pytest.raises(RuntimeError, match="part of a graph"):
+        grad /= 4
+    w.grad /= 4
+    assert w.grad.item() == 1.25
+
+
+def test_an_update_keeps_its_shape():
+    buffer = nn.Buffer(np.ones((2, 2)))
+    with pytest.raises(ValueError, match=r"\(2,\) cannot replace"):
+        buffer @= np.ones(2)
 
 
 def test_an_integer_buffer_counts_exactly():
@@ -89,7 +107,7 @@ def test_an_update_that_would_reach_only_a_loop_variable_is_refused():
     with pytest.raises(RuntimeError, match="loop"):
         exec("for v in velocities: v /= 2", {"velocities": velocities})
     x = leaf(3.0)
-    with pytest.raises(RuntimeError, match="loop"):
+    with pytest.raises(RuntimeError, match="part of a graph"):
         for g in tl.grad(x * x, [x], create_graph=True):
             g /= 4
 

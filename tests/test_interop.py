@@ -1,5 +1,7 @@
 """NumPy's functions on tensors: our op, a refusal, or plain values, but never a cut graph."""
 
+import math
+
 import numpy as np
 import pytest
 from matplotlib.figure import Figure
@@ -37,6 +39,9 @@ DISPATCHED = {
     np.expand_dims: lambda x: np.expand_dims(x, (0, -1)),
     np.swapaxes: lambda x: np.swapaxes(x[None], 0, -1),
     np.moveaxis: lambda x: np.moveaxis(x[None], 0, -1),
+    np.flip: lambda x: np.flip(x, -1) * np.flip(x),
+    np.split: lambda x: np.concatenate(np.split(x, [1, 1], axis=-1)[::-1], -1) * np.split(x, 2)[1],
+    np.take_along_axis: lambda x: np.take_along_axis(x, np.array([[2, 2], [0, 1]]), 1),
     np.broadcast_to: lambda x: np.broadcast_to(x, (2, 2, 3)),
     np.concatenate: lambda x: np.concatenate([np.concatenate([OTHER, x], -1), x], axis=None),
     np.stack: lambda x: np.stack((x, OTHER), axis=1),
@@ -56,6 +61,17 @@ def test_a_function_that_has_an_op_gives_numpys_value_and_the_right_gradient(fun
     use = DISPATCHED[function]
     np.testing.assert_allclose(use(x).numpy(), use(VALUES), strict=True)
     assert use(x).requires_grad and tl.gradcheck(use, x)
+
+
+def _store_in_an_array(x):
+    np.zeros((4, 2, 3))[1] = x
+
+
+def _store_one_number(x):
+    try:
+        np.zeros(4)[1] = x[0, 0]
+    except ValueError as error:  # NumPy puts its own message after ours
+        raise error.__cause__ from None
 
 
 def _add_to_an_array(x):
@@ -78,7 +94,15 @@ def _add_to_an_array(x):
         lambda x: np.clip(x, 0, 1),
         lambda x: np.maximum(OTHER, x),
         lambda x: np.einsum("ij->j", x),
-        lambda x: np.split(x, 2),
+        lambda x: np.array_split(x, 2),
+        _store_in_an_array,
+        _store_one_number,
+        lambda x: math.exp(x[0, 0]),
+        lambda x: np.array([x, x]),
+        lambda x: np.exp([x, x]),
+        lambda x: np.concatenate([[x], [x]]),
+        lambda x: OTHER.T @ [x[0], x[1]],
+        lambda x: np.random.default_rng(0).normal(x),
         lambda x: np.average(OTHER, weights=x),
         lambda x: np.sum(x, dtype=np.float32),
         lambda x: np.pad(x, 1, mode="edge"),
@@ -114,12 +138,26 @@ def test_losses_that_have_been_backpropagated_are_just_values(x):
 
 
 def test_values_can_be_read_compared_and_described(x):
-    np.testing.assert_array_equal(np.asarray(x), np.array([x])[0], strict=True)
+    np.testing.assert_array_equal(np.asarray(x), np.array(x), strict=True)
     np.testing.assert_allclose(x, VALUES)
     assert np.allclose(x, VALUES) and np.allclose([x], [VALUES]) and np.isfinite(x).all()
     assert (np.shape(x), np.argmax(x), np.count_nonzero(x)) == ((2, 3), 3, 6)
     assert np.zeros_like(x).tolist() == [[0] * 3] * 2 and np.sign(x).sum() == 6
+    assert np.full_like(x, 2).sum() == 12 and not math.isnan(x.sum())
+    assert float(x[0, 0]) == 0.5 and "%.1f" % x[0, 0] == "0.5"  # noqa: UP031
     assert np.where(x)[0].tolist() == [0, 0, 0, 1, 1, 1]
+
+
+def test_an_op_on_a_freed_graph_says_so(x):
+    hidden = x * 2
+    hidden.sum().backward()
+    with pytest.raises(RuntimeError, match="freed"):
+        (x * np.mean(hidden)).sum().backward()
+
+
+def test_a_masked_array_does_not_cut_the_graph(x):
+    with pytest.raises(TypeError, match="cuts the graph"):
+        np.ma.masked_array(OTHER) * x
 
 
 def test_a_constant_gives_numpys_own_result(x):

@@ -19,59 +19,56 @@ class Storage:
 class TensorBase:
     """`Tensor` adds the graph and the ops to this. Nothing else derives from it."""
 
-    __slots__ = ("__weakref__", "_data", "storage")
-    _data: Array
+    __slots__ = ("__weakref__", "_array", "storage")
+    _array: Array
     storage: Storage
 
     @property
     def data(self) -> Array:
         """The array itself."""
-        return self._data
+        return self._array
 
     @data.setter
     def data(self, array: Array | np.generic) -> None:
         array = np.asarray(array) if isinstance(array, np.generic) else array
         device_of(array)  # which refuses anything but an array
-        self._data = array
+        self._array = array
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._data.shape
+        return self._array.shape
 
     @property
     def ndim(self) -> int:
-        return self._data.ndim
+        return self._array.ndim
 
     @property
     def size(self) -> int:
-        return self._data.size
+        return self._array.size
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self._data.dtype
+        return self._array.dtype
 
     @property
     def device(self) -> str:
-        return device_of(self._data)
+        return device_of(self._array)
 
     def numpy(self) -> Array:
         """A copy of the values, on the host."""
-        return to_device(self._data, "cpu").copy()
+        return to_device(self._array, "cpu").copy()
 
     def item(self) -> Any:
         """The only value, as a Python number."""
-        return self._data.item()
+        return self._array.item()
 
     def __len__(self) -> int:
-        return len(self._data)
+        return len(self._array)
 
     def __bool__(self) -> bool:
         if self.size != 1:
             raise ValueError(f"a tensor of shape {self.shape} is neither true nor false")
-        return bool(self._data)
-
-    def __float__(self) -> float:
-        return float(self.item())
+        return bool(self._array)
 
     def __int__(self) -> int:
         return int(self.item())
@@ -83,10 +80,10 @@ class TensorBase:
         return format(self.item(), style) if style else repr(self)
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self._data.__dlpack__(**options)
+        return self._array.__dlpack__(**options)
 
     def __dlpack_device__(self) -> Any:
-        return self._data.__dlpack_device__()
+        return self._array.__dlpack_device__()
 
 
 def tensors_in(value: Any) -> list[Any]:

@@ -21,6 +21,20 @@ def updated_loop_variable(frame: FrameType) -> str | None:
     return _updated_loop_variable(frame.f_code, frame.f_lasti)
 
 
+def updates_a_name(frame: FrameType) -> bool:
+    """Whether the line is `name += y` or the like, and not `a.b += y` or `a[i] += y`."""
+    return bool(_stored_names(_following(frame.f_code, frame.f_lasti)))
+
+
+def stores_an_item(frame: FrameType) -> bool:
+    """Whether the line is `a[i] = value`."""
+    return _instruction(frame.f_code, frame.f_lasti).opname in ("STORE_SUBSCR", "STORE_SLICE")
+
+
+def applies_an_operator(frame: FrameType) -> bool:
+    return _instruction(frame.f_code, frame.f_lasti).opname == "BINARY_OP"
+
+
 def called_name(frame: FrameType) -> str | None:
     """For a line that is calling `a.b.name(...)`, that name."""
     return _called_name(frame.f_code, frame.f_lasti)
@@ -34,6 +48,10 @@ def _instructions(code: CodeType) -> list[dis.Instruction]:
 @lru_cache(maxsize=1024)
 def _instruction(code: CodeType, offset: int) -> dis.Instruction:
     return [each for each in _instructions(code) if each.offset <= offset][-1]
+
+
+def _following(code: CodeType, offset: int) -> dis.Instruction:
+    return next(each for each in _instructions(code) if each.offset > offset)
 
 
 @lru_cache(maxsize=1024)

@@ -22,7 +22,7 @@ def copy_in(data: Any, dtype: DTypeLike | None) -> Array:
     array = data.data if isinstance(data, TensorBase) else data
     if not hasattr(array, "__cuda_array_interface__"):
         if isinstance(data, list | tuple) and any(isinstance(x, TensorBase) for x in data):
-            raise TypeError("join tensors with ops.stack, which keeps them in the graph")
+            raise TypeError("join each flat list of tensors with ops.stack, which keeps the graph")
         array = np.asarray(array)
     if array.dtype.kind not in "fiub":
         raise TypeError(
@@ -48,7 +48,7 @@ def whole_numbers(values: Any, dtype: np.dtype[Any]) -> Array:
         if not exact.all():
             raise ValueError(
                 f"a tensor of {dtype} cannot take these {given.dtype} values exactly: give it "
-                "integers in its range, or make it a float tensor"
+                "integers in its range, as `count += 1` does, or make it a float tensor"
             )
     return converted
 

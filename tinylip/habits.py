@@ -26,12 +26,14 @@ class Role(Enum):
     PARAMETER = auto()
     BUFFER = auto()
     GRADIENT = auto()
-    VIEW_OF_STATE = auto()  # shares the memory of one of those three
+    SAVED = auto()  # a value of a state_dict
+    VIEW_OF_STATE = auto()  # shares the memory of one of those above
     EXTREMUM = auto()  # the result of max or min along an axis
     RECURRENT_OUTPUT = auto()
 
 
-STATE = Role.PARAMETER, Role.BUFFER, Role.GRADIENT, Role.VIEW_OF_STATE
+OVERWRITTEN = Role.BUFFER, Role.GRADIENT, Role.SAVED  # by `x += y`
+STATE = Role.PARAMETER, *OVERWRITTEN, Role.VIEW_OF_STATE
 PAIRS_IN_PYTORCH = {
     Role.EXTREMUM: "max and min return the values alone. Call argmax or argmin for the indices",
     Role.RECURRENT_OUTPUT: "a recurrent layer returns its outputs alone. For the final state as "
@@ -59,8 +61,13 @@ def augmented(symbol: str, operation: Callable[[Any, Any], Any]) -> Callable[[Te
                 f"x = x {symbol} y for a new tensor, or x.detach().assign(x {symbol} y) to "
                 "overwrite the original"
             )
-        if x.role in (Role.BUFFER, Role.GRADIENT) and x.node is None:
+        if x.role in OVERWRITTEN and x.node is None:
             return _overwrite(x, y, operation)
+        if x.role in OVERWRITTEN and callsite.updates_a_name(sys._getframe(1)):
+            raise RuntimeError(
+                f"this gradient is part of a graph, so `g {symbol}= y` cannot overwrite it. Write "
+                f"g = g {symbol} y for a new tensor, or work on gradients under tl.no_grad()"
+            )
         if name := callsite.updated_loop_variable(sys._getframe(1)):
             raise RuntimeError(
                 f"`{name} {symbol}= y` would change the loop's variable, but not the tensor that "
@@ -73,21 +80,21 @@ def augmented(symbol: str, operation: Callable[[Any, Any], Any]) -> Callable[[Te
 
 
 def _overwrite(x: Tensor, y: Any, operation: Callable[[Any, Any], Any]) -> Tensor:
-    if needs_gradient(y):
-        if x.role is Role.BUFFER:
-            raise RuntimeError(
-                "a Buffer cannot carry the gradient that this value requires: detach() the value, "
-                "or update the Buffer under tl.no_grad()"
-            )
-        result: Tensor = operation(x.copy(), y)  # for the caller's name: it is in the graph
-        x.assign(result)
-        return result
+    if x.role is Role.BUFFER and needs_gradient(y):
+        raise RuntimeError(
+            "a Buffer cannot carry the gradient that this value requires: detach() the value, "
+            "or update the Buffer under tl.no_grad()"
+        )
     if x.dtype in FLOATS:
-        x.assign(operation(x, y))
+        result = operation(x.copy() if needs_gradient(y) else x, y)
     else:  # on the arrays, because tensor arithmetic would round a large count to float32
         y = y if isinstance(y, int | float) else to_device(copy_in(y, None), x.device)
-        x.assign(operation(x.data, y))
-    return x
+        result = x.wrap(operation(x.data, y))
+    if result.shape != x.shape:
+        raise ValueError(f"a result of shape {result.shape} cannot replace one of shape {x.shape}")
+    x.assign(result)
+    result.role = x.role
+    return result if result.requires_grad else x
 
 
 def check_unpacking(x: Tensor, caller: FrameType) -> None:

@@ -6,6 +6,7 @@ refused, unless no gradient could pass through its result. Otherwise NumPy just 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from types import FrameType
 from typing import TYPE_CHECKING, Any
@@ -13,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tinylip import callsite
-from tinylip.autograd import needs_gradient
+from tinylip.autograd import needs_gradient, recording
 from tinylip.base import TensorBase, tensors_in
 
 if TYPE_CHECKING:
@@ -29,16 +30,19 @@ NO_GRADIENT = {
     *("allclose", "isclose", "array_equal", "array_equiv", "argmax", "argmin", "argsort"),
     *("sign", "floor", "ceil", "trunc", "rint", "round", "around"),
     *("histogram", "histogram2d", "histogram_bin_edges", "save", "savez", "savetxt"),
+    *("savez_compressed", "isnan", "isinf", "isfinite"),
 }
+# Functions whose whole purpose is to give the values as an array.
+CONVERSIONS = {"array", "asarray", "asanyarray", "ascontiguousarray", "float32", "float64"}
 # Packages that only show or compare values. They may call any NumPy function to do so.
 VIEWERS = "matplotlib", "mpl_toolkits", "seaborn", "pandas", "numpy.testing"
 # Modules that convert their arguments in order to compute with them, which nobody asked for.
 CALCULATORS = "numpy", "scipy", "tinylip.coercion"
 
 INSTEAD = {
-    "std": "ops.sqrt(((x - x.mean()) ** 2).mean())",
-    "var": "((x - x.mean()) ** 2).mean()",
-    "norm": "ops.sqrt((x * x).sum())",
+    "std": "ops.sqrt(((x - x.mean(axis, keepdims=True)) ** 2).mean(axis))",
+    "var": "((x - x.mean(axis, keepdims=True)) ** 2).mean(axis)",
+    "norm": "ops.sqrt((x * x).sum(axis))",
     "clip": "ops.where(x < low, low, ops.where(x > high, high, x))",
     "maximum": "ops.where(a > b, a, b)",
     "minimum": "ops.where(a < b, a, b)",
@@ -56,12 +60,12 @@ def call(
         return function(arguments[0].data, *arguments[1:], **options)
     if tensors_in(options.get("out")):
         raise TypeError(f"np.{name} cannot write into a tensor: use x.assign(values)")
-    at_stake = name not in NO_GRADIENT and any(
-        map(needs_gradient, tensors_in((arguments, *options.values())))
-    )
-    at_stake = at_stake and not _is_for_a_viewer(caller)
+    read = arguments[1:] if name == "full_like" else arguments  # that takes only a shape from x
+    tensors = [] if name in NO_GRADIENT or _is_for_a_viewer(caller) else tensors_in((read, options))
+    in_graph = recording.get() and any(x.requires_grad for x in tensors)
+    at_stake = any(map(needs_gradient, tensors))  # not once a backward pass has freed the graph
     # A ufunc may be an operator, as in `array * tensor`, whose result is always a tensor.
-    if function in OPS and (at_stake or isinstance(function, np.ufunc)):
+    if function in OPS and (in_graph or isinstance(function, np.ufunc)):
         result = OPS[function](*arguments, **options)
         if result is not NotImplemented:
             return result
@@ -77,21 +81,37 @@ def call(
     return result
 
 
-def check_conversion(x: Tensor, caller: FrameType) -> None:
-    """`np.asarray(x)` asks for the values. `np.sum([x, y])` and `array.dot(x)` do not, but NumPy
-    converts x for them too, with no chance to run an op."""
+def check_conversion(x: Tensor, caller: FrameType, copy: bool | None) -> None:
+    """`np.asarray(x)` asks for the values. `np.sum([x, y])`, `array.dot(x)` and `array[i] = x` do
+    not, but NumPy converts x for them too, with no chance to run an op."""
     if not needs_gradient(x) or _is_for_a_viewer(caller):
         return
-    name = "dot" if callsite.called_name(caller) == "dot" else None
+    name = callsite.called_name(caller) or ""
+    computes = name in dir(np) or name in dir(np.random)  # a function written in C has no frame
+    if name in CONVERSIONS:
+        computes = name == "array" and not copy  # NumPy asks for a copy of x, but not of [x, y]
     frame: FrameType | None = caller
     while frame is not None and _is_in(frame, CALCULATORS):
-        name, frame = frame.f_code.co_name, frame.f_back
-    if name is not None and name not in NO_GRADIENT:
+        name, computes, frame = frame.f_code.co_name, True, frame.f_back
+    computes |= callsite.stores_an_item(caller) or callsite.applies_an_operator(caller)
+    if computes and name not in NO_GRADIENT:
         raise TypeError(
-            f"'{name}' would turn a tensor that requires a gradient into a plain array, which cuts "
-            "the graph. Join a list of tensors with ops.stack, and multiply matrices with @. If "
-            "you want only the values, pass x.detach()"
+            "NumPy would turn a tensor that requires a gradient into a plain array here, which "
+            "cuts the graph. Collect tensors in a flat list and join that with ops.stack, and "
+            "multiply matrices with @. If you want only the values, pass x.detach()"
         )
+
+
+def check_number(x: Tensor, caller: FrameType) -> None:
+    """`float(x)` asks for the value. `math.exp(x)` and `array[i] = x` do not."""
+    if needs_gradient(x) and not _is_for_a_viewer(caller):
+        name = callsite.called_name(caller) or ""
+        if callsite.stores_an_item(caller) or (name in dir(math) and name not in NO_GRADIENT):
+            raise TypeError(
+                "a tensor that requires a gradient would become a plain number here, which cuts "
+                "the graph. Use tl.ops on it. If you want only the value, pass x.item() or "
+                "x.detach()"
+            )
 
 
 def _refusal(name: str) -> TypeError:

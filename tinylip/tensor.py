@@ -59,7 +59,6 @@ class Tensor(TensorBase):
     """
 
     __slots__ = ("_grad", "node", "requires_grad", "retains_grad", "role")
-    __array_priority__ = 1000  # makes `masked_array * tensor` call Tensor.__rmul__
 
     def __init__(self, data: Operand, requires_grad: bool = False, dtype: DTypeLike | None = None):
         array = copy_in(data, dtype)
@@ -75,7 +74,7 @@ class Tensor(TensorBase):
         return tensor
 
     def _hold(self, array: Array) -> None:
-        self._data, self.storage = array, Storage()
+        self._array, self.storage = array, Storage()
         self._grad: Tensor | None = None
         self.node: Node | None = None
         self.role: Role | None = None
@@ -135,7 +134,7 @@ class Tensor(TensorBase):
         for observer in observers.get():
             observer.before_assign(self)
         self.storage.last_write = next(clock)
-        return self._data
+        return self._array
 
     def operand(self, values: Operand) -> Tensor:
         """`values` as an op would take them beside this tensor: in its dtype, on its device."""
@@ -376,8 +375,12 @@ class Tensor(TensorBase):
         return record("to", value, (self,), lambda grad, *_: (grad.to(self.device),))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
-        interop.check_conversion(self, sys._getframe(1))
+        interop.check_conversion(self, sys._getframe(1), copy)
         return np.asarray(self.data if copy is False else self.numpy(), dtype)
+
+    def __float__(self) -> float:
+        interop.check_number(self, sys._getframe(1))
+        return float(self.item())
 
     def __array_function__(self, function: Any, _: Any, arguments: Any, options: Any) -> Any:
         return interop.call(function, arguments, options, sys._getframe(1))
@@ -472,11 +475,11 @@ def operands(*values: Operand) -> tuple[Tensor, ...]:
     Numbers, arrays and integer Tensors follow the float Tensors. Those must already agree.
     """
     first: Any = values[0]
-    if isinstance(first, Tensor) and (array := first._data).dtype.kind == "f":
+    if isinstance(first, Tensor) and (array := first._array).dtype.kind == "f":
         # The usual case, made quick: the rest are tensors like the first, or Python numbers.
         kind, dtype, found = type(array), array.dtype, [first]
         for x in values[1:]:
-            if isinstance(x, Tensor) and type(x._data) is kind and x._data.dtype == dtype:
+            if isinstance(x, Tensor) and type(x._array) is kind and x._array.dtype == dtype:
                 found.append(x)
             elif type(x) is float or type(x) is int:
                 found.append(Tensor.wrap(full((), x, dtype, like=array)))
@@ -491,7 +494,7 @@ def operands(*values: Operand) -> tuple[Tensor, ...]:
 
 def _conformed(value: Operand, like: Array, dtype: np.dtype[Any]) -> Tensor:
     if isinstance(value, Tensor):
-        return value if value._data.dtype == dtype else value.astype(dtype)
+        return value if value._array.dtype == dtype else value.astype(dtype)
     if isinstance(value, int | float | np.floating | np.integer):
         return Tensor.wrap(full((), value, dtype, like=like))
     return Tensor.wrap(to_device(copy_in(value, dtype), device_of(like)))
@@ -503,4 +506,4 @@ def _compare(comparison: np.ufunc, a: Tensor, b: Any) -> Tensor:
     if a.dtype not in FLOATS:  # large integers would not survive float32
         a = a.astype(b.dtype if isinstance(b, Tensor) and b.dtype in FLOATS else np.float64)
     a, b = operands(a, b)
-    return Tensor.wrap(comparison(a._data, b._data))
+    return Tensor.wrap(comparison(a._array, b._array))

@@ -14,7 +14,8 @@ class Holder(nn.Module):
     def __init__(self):
         self.weight, self.mean = nn.Parameter([1.0]), nn.Buffer(0.0)
         self.plain = tl.Tensor([1.0], requires_grad=True)
-        self.scales, self.named = [nn.Parameter([1.0])], {"shift": nn.Buffer([0.0])}
+        self.scales, self.named = [], {"shift": nn.Buffer([0.0])}
+        self.scales.append(nn.Parameter([1.0]))
 
     def forward(self, x):
         self.last_input = x
@@ -28,7 +29,7 @@ NAMES = ["weight", "mean", "plain", "scales.0", "named.shift"]
 def test_a_buffer_that_is_updated_in_forward_is_saved():
     model = Holder()
     model(tl.Tensor([1.0, 3.0], requires_grad=True))
-    model(tl.Tensor([5.0]))
+    model.eval()(tl.Tensor([5.0]))
     assert list(model.state_dict()) == NAMES
     assert model.state_dict()["mean"].item() == 7
 
@@ -46,6 +47,8 @@ def test_a_buffer_that_is_updated_in_forward_is_saved():
         ("mean", lambda m: m.mean.item() + 1),
         ("plain", lambda m: m.plain.detach()),
         ("scales", lambda m: [w * 2 for w in m.scales]),
+        ("scales", lambda m: tl.ops.stack(m.scales)),
+        ("weight", lambda m: [0.0]),
         ("named", lambda m: {"shift": tl.Tensor([1.0])}),
     ],
 )

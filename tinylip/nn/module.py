@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Iterator, Mapping
+from functools import wraps
 from reprlib import recursive_repr
 from typing import Any, Self
 
@@ -54,9 +54,23 @@ class Module:
             observer.before_call(self)
         return self.forward(*inputs, **options)
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Have the subclass's `__init__` end by noting the state that it has made."""
+        super().__init_subclass__(**options)
+        if init := vars(cls).get("__init__"):
+
+            @wraps(init)
+            def init_and_note(self: Module, *arguments: Any, **settings: Any) -> None:
+                init(self, *arguments, **settings)
+                for name, value in list(vars(self).items()):
+                    for _, x in _contents(name, value):
+                        _adopt(x)
+                    self._check_state(name, value)
+
+            cls.__init__ = init_and_note  # type: ignore[method-assign, assignment]
+
     def __setattr__(self, name: str, value: Any) -> None:
-        # What `forward` stores may be an input that requires a gradient, which is no parameter.
-        self._check_state(name, value, adopt=sys._getframe(1).f_code.co_name != "forward")
+        self._check_state(name, value)
         super().__setattr__(name, value)
 
     def __delattr__(self, name: str) -> None:
@@ -88,6 +102,7 @@ class Module:
         for module in self.named_modules().values():
             module.frozen = frozen
         for x in self.parameters():
+            _adopt(x)
             x.requires_grad, x.grad = not frozen, None
         return self
 
@@ -110,7 +125,10 @@ class Module:
 
     def state_dict(self) -> dict[str, Tensor]:
         """A copy of every parameter and buffer. Further training does not change it."""
-        return {name: Tensor(x) for name, x in self._tensors().items()}
+        state = {name: Tensor(x) for name, x in self._tensors().items()}
+        for x in state.values():
+            x.role = Role.SAVED
+        return state
 
     def load_state_dict(self, state: Mapping[str, Operand]) -> None:
         """Take the values in `state`. Nothing changes unless all of it fits."""
@@ -135,26 +153,27 @@ class Module:
     def _tensors(self) -> dict[str, Tensor]:
         return {name: x for name, x in _members("", self, set()) if isinstance(x, Tensor)}
 
-    def _check_state(self, name: str, value: Any, adopt: bool = True) -> None:
-        """Note where an attribute holds parameters and buffers. Refuse anything else but None in
-        such a place, since it would silently be neither trained nor saved.
-
-        With `adopt`, a leaf that requires a gradient becomes a Parameter, and so stays one even
-        when it is frozen.
-        """
-        known, paths = vars(self).get(_STATE_PATHS, {}).get(name, ()), set()
-        for path, x in _contents(name, value):
-            if adopt and type(x) is Tensor and _is_state(x):
-                x.__class__, x.role = Parameter, Role.PARAMETER
-            if isinstance(x, Parameter | Buffer):
-                paths.add(path)
-            elif path in known and not isinstance(x, Module | None) and not _is_state(x):
-                raise TypeError(
-                    f"{type(self).__name__}.{path} is a parameter or buffer, and a plain "
-                    f"{type(x).__name__} in its place would be neither trained nor saved. Change "
-                    "its values with .assign(values), or wrap the new one in nn.Parameter or "
-                    f"nn.Buffer. To give it up, `del` the attribute '{name}' first"
-                )
+    def _check_state(self, name: str, value: Any) -> None:
+        """Note where an attribute holds parameters and buffers. Refuse anything else but None or a
+        module in such a place, since it would silently be neither trained nor saved."""
+        known, contents = (
+            vars(self).get(_STATE_PATHS, {}).get(name, ()),
+            dict(_contents(name, value)),
+        )
+        plain = [
+            path
+            for path, x in contents.items()
+            if not (_is_state(x) or isinstance(x, Module | None))
+        ]
+        lost = [path for path in plain if path in known or (known and len(plain) == len(contents))]
+        if lost:
+            raise TypeError(
+                f"{type(self).__name__}.{lost[0]} is a parameter or buffer, and a plain "
+                f"{type(contents[lost[0]]).__name__} in its place would be neither trained nor "
+                "saved. Change its values with .assign(values), or wrap the new one in "
+                f"nn.Parameter or nn.Buffer. To give it up, `del` the attribute '{name}' first"
+            )
+        paths = {path for path, x in contents.items() if isinstance(x, Parameter | Buffer)}
         if paths or known:  # a new dict, because a shallow copy of the module shares the old one
             vars(self)[_STATE_PATHS] = vars(self).get(_STATE_PATHS, {}) | {name: paths}
 
@@ -180,6 +199,12 @@ class Module:
             return f"{type(self).__name__}({', '.join(parts)})"
         body = "".join(f"\n{part}," for part in parts).replace("\n", "\n    ")
         return f"{type(self).__name__}({body}\n)"
+
+
+def _adopt(x: Any) -> None:
+    """Make a leaf that requires a gradient a Parameter, so that it stays one while it is frozen."""
+    if type(x) is Tensor and _is_state(x):
+        x.__class__, x.role = Parameter, Role.PARAMETER
 
 
 def _is_state(x: Any) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tinylip.arrays import Axes
+from tinylip.arrays import Axes, reduced
 from tinylip.interop import OPS
 from tinylip.ops import elementwise, shape
 from tinylip.tensor import Operand, Tensor, operands
@@ -47,6 +47,22 @@ def _reshaping(function: Callable[..., Any]) -> Callable[..., Tensor]:
 def _moveaxis(a: Tensor, source: Any, destination: Any) -> Tensor:
     numbered = np.empty(range(a.ndim))  # axis k has size k, so a shape spells out an order
     return a.transpose(np.moveaxis(numbered, source, destination).shape)
+
+
+def _flip(m: Tensor, axis: Axes = None) -> Tensor:
+    axes, _ = reduced(m.shape, axis)
+    return m[*(slice(None, None, -1 if each in axes else 1) for each in range(m.ndim))]
+
+
+def _split(ary: Tensor, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
+    parts = np.split(np.arange(ary.shape[axis]), indices_or_sections)
+    before = [slice(None)] * (axis % ary.ndim)
+    return [ary[*before, slice(part[0], part[-1] + 1) if part.size else slice(0)] for part in parts]
+
+
+def _take_along_axis(arr: Tensor, indices: Any, axis: int | None = -1) -> Tensor:
+    positions = np.arange(arr.size).reshape(arr.shape)
+    return arr.reshape(-1)[np.take_along_axis(positions, Tensor(indices).numpy(), axis)]
 
 
 def _dot(a: Operand, b: Operand) -> Any:
@@ -120,6 +136,9 @@ _TABLE: dict[Any, Callable[..., Any]] = {
     np.transpose: lambda a, axes=None: a.transpose(axes),
     np.swapaxes: lambda a, axis1, axis2: a.swapaxes(axis1, axis2),
     np.moveaxis: _moveaxis,
+    np.flip: _flip,
+    np.split: _split,
+    np.take_along_axis: _take_along_axis,
     np.broadcast_to: lambda array, shape: array.broadcast_to(np.broadcast_shapes(shape)),
     np.concatenate: _concatenate,
     np.stack: lambda arrays, axis=0: shape.stack(arrays, axis),

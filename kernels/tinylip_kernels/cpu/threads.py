@@ -13,6 +13,7 @@ A task's result never depends on which thread ran it, nor on how many threads th
 import atexit
 import os
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -137,11 +138,11 @@ class Team:
         """Replace the helpers. If Ctrl-C cuts this short, the next job starts it again."""
         with self.busy:
             self.threads = 0
-            for helper in self.helpers:
-                while helper.is_alive():  # it may have been just about to fall asleep
-                    _dismiss(self.board)
-                    helper.join(0.001)
-            self.helpers, self.board = [], np.zeros(ALARMS + threads, np.int64)
+            while self.helpers:
+                _dismiss(self.board)  # again and again, as one may be just about to fall asleep
+                time.sleep(1e-4)
+                self.helpers = [helper for helper in self.helpers if helper.is_alive()]
+            self.board = np.zeros(ALARMS + threads, np.int64)
             if threads > 1:  # compile both here, not in each helper or at exit
                 _assist(self.board, 1)
                 _dismiss(self.board)
