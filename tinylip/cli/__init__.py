@@ -63,7 +63,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
             stream.reconfigure(errors="backslashreplace")
     try:
         app(arguments, prog_name="tinylip")
-    except InputError as error:
+    except (InputError, ImportError) as error:  # the second names a package to install
         message = str(error)
     except OSError as error:  # a full disk, a folder without permission
         message = f"{error.filename}: {error.strerror}" if error.filename else str(error)

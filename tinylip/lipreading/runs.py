@@ -33,7 +33,7 @@ from tinylip.lipreading.options import checked_options
 from tinylip.lipreading.recipe import Recipe
 from tinylip.lipreading.tasks import Evaluation
 from tinylip.lipreading.video import Preprocessing
-from tinylip.random import get_state, set_state
+from tinylip.random import preserved
 from tinylip.tensor import Tensor
 from tinylip.training.examples import Batch, Examples
 from tinylip.training.fit import History, arrays_of
@@ -179,13 +179,13 @@ def load_run(
     return run
 
 
+@preserved()  # building the model draws initial weights
 def _read(path: Path, recipe: Recipe | None) -> Run:
     manifest = read_manifest(path)
     if manifest.get("finished") is False:
         raise InputError(
             f"{path} has not finished training. If it has stopped, go on with --resume"
         )
-    random_state = get_state()  # opening a run must not disturb the caller's seed
     try:
         recipe = recipe or recipe_for(manifest["model"])
         frames, height, width = map(int, manifest["clip_shape"])
@@ -229,8 +229,6 @@ def _read(path: Path, recipe: Recipe | None) -> Run:
         raise InputError(f"the run in {path} is damaged: {MANIFEST} lacks {error}") from None
     except (AttributeError, OverflowError, TypeError, ValueError) as error:
         raise InputError(f"the run in {path} cannot be used: {error}") from None
-    finally:
-        set_state(random_state)
 
 
 def _read_history(file: Path) -> History:

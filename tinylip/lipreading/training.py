@@ -24,7 +24,7 @@ from tinylip.lipreading.reading import evaluate
 from tinylip.lipreading.recipe import Job, Recipe, Tune
 from tinylip.lipreading.runs import SIDES, Run, load_run
 from tinylip.lipreading.transfer import inherit, same_split, thinned, without_seen
-from tinylip.random import manual_seed
+from tinylip.random import manual_seed, preserved
 from tinylip.training import plots
 from tinylip.training.fit import fit
 from tinylip.training.parallel import Team
@@ -36,6 +36,7 @@ SETTINGS = [field.name for field in fields(Settings)]
 DEFAULTS = {"seed": 0, "split": "auto", "fraction": 1.0}
 
 
+@preserved()
 def train(
     data: Dataset | str | os.PathLike[str],
     out: str | os.PathLike[str] | None = None,

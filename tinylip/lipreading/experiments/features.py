@@ -14,7 +14,7 @@ from tinylip.lipreading.experiments.report import Row, number
 from tinylip.lipreading.models import recipe_for
 from tinylip.lipreading.models.pretraining import mouths
 from tinylip.lipreading.recipe import Job
-from tinylip.random import manual_seed
+from tinylip.random import manual_seed, preserved
 from tinylip.tensor import Tensor
 from tinylip.training.fit import History, fit
 from tinylip_kernels import Array
@@ -62,6 +62,7 @@ def features(lab: Lab) -> None:
     lab.report.pictures["loss.png"] = loss_curves(panels, len(panels), "loss")
 
 
+@preserved()
 def _pretrained(
     lab: Lab, data: Dataset, model: str, seed: int
 ) -> tuple[nn.Sequential, Array, History]:

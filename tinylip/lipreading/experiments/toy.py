@@ -8,7 +8,7 @@ from tinylip.lipreading.experiments.figures import loss_curves
 from tinylip.lipreading.experiments.lab import Lab
 from tinylip.lipreading.experiments.report import Row, number
 from tinylip.lipreading.models import build_model
-from tinylip.random import manual_seed
+from tinylip.random import manual_seed, preserved
 from tinylip.training.examples import Examples
 from tinylip.training.fit import fit
 from tinylip.training.phase import OptimizerName, Phase, Settings, classification
@@ -55,6 +55,7 @@ def toy_models(lab: Lab) -> None:
     lab.report.pictures["loss.png"] = loss_curves(panels, columns=len(RATES))
 
 
+@preserved()
 def _losses(name: str, settings: Settings, seed: int, device: str) -> list[float]:
     manual_seed(seed)
     model = build_model(name, (2, 2, 2), classes=2)

@@ -17,11 +17,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tinylip.base import tensors_in
 from tinylip.errors import listing
 from tinylip.nn.module import Module
 from tinylip.ops.custom import custom_op
 from tinylip.study.check.arguments import argument_names
-from tinylip.study.check.subject import tensors_in
 from tinylip.tensor import Tensor
 from tinylip_kernels import Array
 
@@ -67,7 +67,7 @@ def from_pair(forward: Function, backward: Function, arguments: Sequence[Any]) -
 
 def from_loss_and_gradients(function: Function, arguments: Sequence[Any]) -> Reading | None:
     """An op from a function of arrays that returns `(loss, dx, ...)`, or None for any other."""
-    if not any(_is_floats(x) and np.ndim(x) for x in arguments) or list(tensors_in(arguments)):
+    if not any(_is_floats(x) and np.ndim(x) for x in arguments) or tensors_in(arguments):
         return None
     if any(isinstance(x, Module) for x in (getattr(function, "__self__", function), *arguments)):
         return None
