@@ -19,7 +19,7 @@ import numpy as np
 from tinylip_kernels import Array
 
 CACHE_LINE = 64
-SMALLEST = 1 << 15  # bytes. The C library is quicker with a smaller array, and keeps its pages
+SMALLEST = 1 << 17  # bytes. The C library is quicker with a smaller array, and keeps its pages
 CAP = 1 << 30  # bytes in all the pool's blocks, lent or idle
 
 Loan: TypeAlias = "weakref.ref[Array]"  # dies with the array that borrowed a block
@@ -58,11 +58,12 @@ def apply(ufunc: Callable[..., Array], a: Array, b: Array | None = None) -> Arra
     """`ufunc(a)` or `ufunc(a, b)` on floats of one dtype, into a borrowed array if that pays."""
     if a.nbytes < SMALLEST and (b is None or b.nbytes < SMALLEST):
         return ufunc(a) if b is None else ufunc(a, b)
-    arrays = (a,) if b is None else (a, b)
-    # NumPy gives transposed arguments a transposed result, which is faster than reordering them.
-    if type(a) is np.ndarray and any([x.ndim and x.strides[-1] == x.itemsize for x in arrays]):
-        return ufunc(*arrays, out=empty(np.broadcast(*arrays).shape, a.dtype))
-    return ufunc(*arrays)
+    arrays, large = ((a,), a) if b is None else ((a, b), a if a.size >= b.size else b)
+    # NumPy gives a transposed argument a transposed result, which is faster than reordering it.
+    if type(large) is not np.ndarray or large.strides[-1] > large.itemsize:
+        return ufunc(*arrays)
+    shape = a.shape if b is None or a.shape == b.shape else np.broadcast(a, b).shape
+    return ufunc(*arrays, empty(shape, a.dtype))
 
 
 def copied(array: Array, dtype: Any = None) -> Array:
