@@ -22,7 +22,7 @@ def variants(path, itemsize):
     text = program(path, "float")
     choices = {
         "TILE_COLUMNS": (16, 32, 64),
-        "OWN_TAPS": (27, 9),
+        "THREAD_TAPS": (27, 9),
         "GATES": (4, 3, 1),
         "WIDTH": WIDTHS[itemsize][::-1],
     }

@@ -20,6 +20,7 @@ from tinylip_kernels.cuda.launch import ceil_div, kernel
 from tinylip_kernels.geometry import Shape, Window, conv_window
 
 Step = Callable[[Array, Array, Window], Array]
+REPLAYS = 20
 
 
 def run(file: str, tile: Shape | None, threads: Shape, x: Array, w: Array, window: Window) -> Array:
@@ -36,9 +37,9 @@ def run(file: str, tile: Shape | None, threads: Shape, x: Array, w: Array, windo
 
 
 def shipped(x: Array, w: Array, window: Window) -> Array:
-    """Step 5: stop waiting. Step 4 divides to find each value, and then idles while it loads.
+    """Step 5: prefetch. Step 4 divides to find each address, and then waits for the load.
 
-    The shipped kernel finds each patch once, and loads the next panel as it multiplies this one.
+    The shipped kernel locates each patch once, and loads the next panel as it multiplies this one.
     """
     return cuda.conv_forward(x, w, None, window)
 
@@ -64,17 +65,17 @@ def check(step: Step, x: Array, w: Array, window: Window) -> None:
     np.testing.assert_allclose(got, expected, atol=1e-5 * np.abs(expected).max(), equal_nan=False)
 
 
-def seconds(step: Step, x: Array, w: Array, window: Window, repeats: int = 20) -> float:
-    """Replayed as a graph, so that the clock sees the GPU and not Python."""
+def seconds(step: Step, x: Array, w: Array, window: Window) -> float:
+    """The step is replayed as a CUDA graph, so that Python's time is not counted."""
     x, w = cuda.upload(x), cuda.upload(w)
     graph = cuda.Graph(lambda: step(x, w, window))
     times = []
     for _ in range(5):
         started = perf_counter()
-        for _ in range(repeats):
+        for _ in range(REPLAYS):
             graph.replay()
         graph.result[0, 0, 0, 0, 0].item()  # waits for the GPU
-        times.append((perf_counter() - started) / repeats)
+        times.append((perf_counter() - started) / REPLAYS)
     return min(times)
 
 

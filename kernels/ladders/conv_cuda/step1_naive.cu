@@ -8,13 +8,13 @@
 extern "C" __global__ void
 convolve(const real* x, const real* w, real* y, Window window, int positions, int channels,
          int filters) {
-  int position = item() % positions, filter = item() / positions;
+  int position = thread_index() % positions, filter = thread_index() / positions;
   if (filter >= filters) return;
 
   int sample = position;
-  Point corner = window.corner(peel(sample, window.out));
+  Point corner = window.corner(pop_index(sample, window.out));
   real sum = 0;
-  for_each_point(everywhere(0), window.kernel - everywhere(1), [&](Point tap) {
+  for_each_point(all_axes(0), window.kernel - all_axes(1), [&](Point tap) {
     Point p = corner + tap * window.dilation;
     if (!inside(p, window.size)) return;  // padding
     const real* inputs = x + flatten(sample, p, window.size) * channels;

@@ -1,9 +1,9 @@
 // Step 3: share the loads.
 //
-// Convolution is a matrix product: (positions, taps * channels) patches times the weights. Every
-// output in a row of the result reads the same patch, and every one in a column the same weights.
-// So a block of 16 x 16 threads copies a square of each into shared memory, one value a thread,
-// and each value then serves 16 threads.
+// Convolution is a matrix product (im2col): (positions, taps * channels) patches times the weights.
+// Every output in a row of the result reads the same patch, and every one in a column the same
+// weights. So a block of 16 x 16 threads copies a tile of each into shared memory, one value for
+// each thread, and each value is then read by 16 threads.
 #include "patches.cuh"
 
 constexpr int SIDE = 16;
@@ -19,13 +19,13 @@ convolve(const real* x, const real* w, real* y, Window window, int positions, in
 
   real sum = 0;
   for (int k = 0; k < steps; k += SIDE) {
-    Place patch = patches.line(position), tap = patches.step(k + j);
+    Location patch = patches.line(position), tap = patches.step(k + j);
     bool exists = position < positions && k + j < steps && patches.has(patch, tap);
     a[i][j] = exists ? *patches.at(patch, tap) : 0;
     b[i][j] = k + i < steps && filter < filters ? w[(k + i) * filters + filter] : 0;
-    __syncthreads();  // both squares are whole
+    __syncthreads();  // both tiles are fully written
     for (int s = 0; s < SIDE; s++) sum += a[i][s] * b[s][j];
-    __syncthreads();  // nobody is still reading them
+    __syncthreads();  // no thread is still reading them
   }
   if (position < positions && filter < filters) y[position * filters + filter] = sum;
 }

@@ -10,7 +10,7 @@ constexpr int THREADS = 128, ROWS = 128, COLUMNS = 32, STEPS = 16;
 extern "C" __global__ void
 convolve(const real* x, const real* w, real* y, Window window, int positions, int channels,
          int filters) {
-  __shared__ real a[STEPS][ROWS + 1], b[STEPS][COLUMNS];  // + 1 spreads a's stores over the banks
+  __shared__ real a[STEPS][ROWS + 1], b[STEPS][COLUMNS];  // + 1 avoids bank conflicts
   Patches patches = {x, window, channels, positions};
   int steps = volume(window.kernel) * channels;
   int first_position = blockIdx.x * ROWS, first_filter = blockIdx.y * COLUMNS;
@@ -20,7 +20,7 @@ convolve(const real* x, const real* w, real* y, Window window, int positions, in
   for (int k = 0; k < steps; k += STEPS) {
     for (int n = threadIdx.x; n < ROWS * STEPS; n += THREADS) {
       int s = n % STEPS, i = n / STEPS;
-      Place patch = patches.line(first_position + i), tap = patches.step(k + s);
+      Location patch = patches.line(first_position + i), tap = patches.step(k + s);
       bool exists = first_position + i < positions && k + s < steps && patches.has(patch, tap);
       a[s][i] = exists ? *patches.at(patch, tap) : 0;
     }
@@ -28,7 +28,7 @@ convolve(const real* x, const real* w, real* y, Window window, int positions, in
       int s = n / COLUMNS, j = n % COLUMNS, filter = first_filter + j;
       b[s][j] = k + s < steps && filter < filters ? w[(k + s) * filters + filter] : 0;
     }
-    __syncthreads();  // both panels are whole
+    __syncthreads();  // both tiles are fully written
     // --8<-- [start:change]
     for (int s = 0; s < STEPS; s++) {
       real left[8], right[4];
@@ -38,7 +38,7 @@ convolve(const real* x, const real* w, real* y, Window window, int positions, in
         for (int j = 0; j < 4; j++) sums[i][j] += left[i] * right[j];
     }
     // --8<-- [end:change]
-    __syncthreads();  // nobody is still reading them
+    __syncthreads();  // no thread is still reading them
   }
 
   for (int i = 0; i < 8; i++)

@@ -1,6 +1,6 @@
 """Kernels in CUDA C++. Each .py file checks and launches the .cu file of the same name.
 
-The reference says what each function means. No kernel uses atomic adds, so the same inputs always
+The `reference` back end documents each function. No kernel uses atomic adds, so equal inputs always
 give the same bits. CuPy is imported on first use, and compiles each source with NVRTC.
 """
 

@@ -1,8 +1,9 @@
 // Sums down the columns of a (rows, columns) array, always in the same order.
 //
-// threadIdx.x picks the column, so a warp reads neighbouring values. The rows are dealt out to
-// blockDim.y lanes in each of gridDim.y parts. Atomic adds would need no parts, but they land in
-// a different order on every run, and float addition is not associative.
+// threadIdx.x picks the column, so a warp's reads are coalesced. Each thread sums some of the rows,
+// and a tree reduction in shared memory adds up the threads of a block. Each of the gridDim.y
+// blocks writes its own partial sum. Atomic adds could finish the sum here, but their order differs
+// from run to run, and float addition is not associative.
 #ifndef COLUMNS_CUH
 #define COLUMNS_CUH
 #include "common.cuh"
@@ -10,22 +11,22 @@
 // Writes the sums of term(index, column) to `parts`, which is (gridDim.y, columns).
 template <class Term>
 INLINE void sum_columns(int rows, int columns, real* parts, Term term) {
-  __shared__ real lanes[256];
-  int column = item(), lane = threadIdx.y, slot = lane * blockDim.x + threadIdx.x;
+  __shared__ real sums[256];  // one for each thread
+  int column = thread_index(), y = threadIdx.y, slot = y * blockDim.x + threadIdx.x;
 
   real sum = 0;
   if (column < columns) {
-#pragma unroll 8  // several loads in flight
-    for (int row = blockIdx.y * blockDim.y + lane; row < rows; row += gridDim.y * blockDim.y)
+#pragma unroll 8  // so that the waits for several loads overlap
+    for (int row = blockIdx.y * blockDim.y + y; row < rows; row += gridDim.y * blockDim.y)
       sum += term(row * columns + column, column);
   }
-  lanes[slot] = sum;
+  sums[slot] = sum;
 
   for (int half = blockDim.y / 2; half > 0; half /= 2) {
     __syncthreads();  // the upper half has written its sums
-    if (lane < half) lanes[slot] += lanes[slot + half * blockDim.x];
+    if (y < half) sums[slot] += sums[slot + half * blockDim.x];
   }
-  if (lane == 0 && column < columns) parts[blockIdx.y * columns + column] = lanes[slot];
+  if (y == 0 && column < columns) parts[blockIdx.y * columns + column] = sums[slot];
 }
 
 #endif

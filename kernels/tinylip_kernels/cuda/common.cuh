@@ -1,4 +1,4 @@
-// Shared by every kernel. The launcher defines `real` as float or double.
+// Shared by every kernel. launch.py defines `real` as float or double.
 // A pointer named maybe_... may be null.
 #ifndef COMMON_CUH
 #define COMMON_CUH
@@ -8,32 +8,31 @@
 typedef long long int64;
 typedef unsigned char uint8;
 
-constexpr int WARP = 32;
+constexpr int WARP = 32;   // the threads that run each instruction together
+constexpr int DEAD = 255;  // geometry.DEAD: the argmax of a pooling window whose ReLU gave zero
 
 INLINE real infinity() { return __int_as_float(0x7f800000); }
 INLINE real not_a_number() { return __int_as_float(0x7fc00000); }
 
-// This thread's item, in a launch with one thread for each.
-INLINE int item() { return blockIdx.x * blockDim.x + threadIdx.x; }
+// This thread's number among those of all the blocks.
+INLINE int thread_index() { return blockIdx.x * blockDim.x + threadIdx.x; }
 
-// Take the last digit off `index`, counted in base `size`. Unsigned division is the cheaper kind.
-INLINE int peel(int& index, int size) {
-  int rest = (unsigned)index / size, digit = index - rest * size;
+// Returns index % size, and leaves index / size in `index`. Repeated calls split a flat index into
+// coordinates, last axis first. The division is unsigned because that is faster.
+INLINE int pop_index(int& index, int size) {
+  int rest = (unsigned)index / size, coordinate = index - rest * size;
   index = rest;
-  return digit;
+  return coordinate;
 }
 
-// Neighbouring values that are loaded 16 bytes at a time, from an address that is aligned for it.
+// For vectorized loads: neighbouring values, read 16 bytes at a time. The address must be aligned.
 template <int COUNT>
 struct alignas(16) Pack { real values[COUNT]; };
 
 template <int COUNT>
 INLINE Pack<COUNT> pack_at(const real* first) { return *(const Pack<COUNT>*)first; }
 
-// PyTorch's rule for maxima: the first of equal values stays, and a NaN beats everything.
-INLINE bool beats(real value, real best) { return value > best || value != value; }
-
-// max(x, 0), except that a NaN stays a NaN.
-INLINE real rectify(real x) { return x <= 0 ? 0 : x; }
+// PyTorch's rule: of equal values the first is the maximum, and a NaN is larger than any number.
+INLINE bool is_new_max(real value, real best) { return value > best || value != value; }
 
 #endif

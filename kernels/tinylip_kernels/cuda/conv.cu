@@ -1,4 +1,4 @@
-// Convolution and its weight gradient, as products with the matrix of patches.
+// Convolution and its weight gradient, as products with the im2col matrix of patches.cuh.
 // The input gradient is itself a convolution: see conv.py.
 #include "patches.cuh"
 #include "tiles.cuh"
@@ -10,19 +10,19 @@ conv_forward(const real* x, const real* w, const real* maybe_bias, real* y, Wind
              int positions, int channels, int filters) {
   Patches patches = {x, window, channels, positions};
   Matrix weights = {w, filters, 1, filters};
-  Sums own = tile_product(patches, weights, volume(window.kernel) * channels);
-  own.add_bias(maybe_bias, filters);
-  own.store(y, positions, filters);
+  ThreadTile tile = tile_product(patches, weights, volume(window.kernel) * channels);
+  tile.add_bias(maybe_bias, filters);
+  tile.store(y, positions, filters);
 }
 // --8<-- [end:forward]
 
 struct TransposedPatches : Patches {
-  INLINE Place line(int i) const { return Patches::step(i); }
-  INLINE Place step(int k) const { return Patches::line(k); }
+  INLINE Location line(int i) const { return Patches::step(i); }
+  INLINE Location step(int k) const { return Patches::line(k); }
 };
 
-// dw (taps * channels, filters) = transposed patches x dy. The result is small and the sum, over
-// every position in the batch, is long, so it comes in many parts.
+// dw (taps * channels, filters) = transposed patches x dy. The result is small, and the sum over
+// all positions in the batch is long, so it is split into many parts (split-K, see tiles.cuh).
 extern "C" __global__ void __launch_bounds__(THREADS)
 conv_weight_grad(const real* x, const real* dy, real* parts, Window window, int positions,
                  int channels, int filters) {

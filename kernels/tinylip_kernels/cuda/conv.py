@@ -25,11 +25,11 @@ def conv_forward(x: Array, w: Array, b: Array | None, window: Window) -> Array:
 
 
 def conv_input_grad(dy: Array, w: Array, window: Window, b: Array | None = None) -> Array:
-    """A convolution of dy that walks the taps backwards, with channels and filters swapped.
+    """A convolution of dy with the flipped filter, and with channels and filters swapped.
 
-    With a stride s, only one tap in s can reach a given input position, and which ones do
-    depends on the position modulo s. Each of those phases is a smaller convolution of its own,
-    so no work is spent on the taps that miss.
+    With a stride s, only one tap (filter position) in s reaches a given input position. Which
+    taps do depends on the position modulo s, its phase. Each phase is a smaller convolution of
+    its own (a polyphase decomposition), so no work is spent on the other taps.
     """
     channels, filters = w.shape[-2:]
     expect("the weights", w, (*window.kernel, channels, filters), dy.dtype)
@@ -61,7 +61,7 @@ def conv_weight_grad(x: Array, dy: Array, window: Window) -> Array:
 
 
 def check_operands(x: Array, w: Array, b: Array | None, window: Window) -> tuple[int, int]:
-    """The channels and filters of a convolution whose arrays agree with its window."""
+    """Check the shapes against the window, and return (channels, filters)."""
     channels, filters = w.shape[-2:]
     expect("the input", x, (len(x), *window.size, channels), x.dtype)
     expect("the weights", w, (*window.kernel, channels, filters), x.dtype)
@@ -71,11 +71,11 @@ def check_operands(x: Array, w: Array, b: Array | None, window: Window) -> tuple
 
 
 class _Phase(NamedTuple):
-    """Along one axis: some input positions, the taps that reach them, and a Window's fields."""
+    """Along one axis: the input positions of one phase, and the taps that reach them."""
 
     inputs: slice
     taps: slice
-    size: int
+    size: int  # from here on, the fields of the Window that convolves dy with those taps
     kernel: int
     stride: int
     dilation: int
@@ -86,7 +86,7 @@ class _Phase(NamedTuple):
 def _phases(
     size: int, kernel: int, stride: int, dilation: int, padding: int, out: int
 ) -> Iterator[_Phase]:
-    # Tap k reaches the inputs o·stride + k·dilation − padding. Taps `period` apart reach the same.
+    # Tap k reaches the inputs o·stride + k·dilation − padding. Taps `period` apart share a phase.
     period = stride // gcd(stride, dilation)
     for tap in range(min(period, kernel)):
         shift, first = divmod(tap * dilation - padding, stride)

@@ -11,13 +11,14 @@ from tinylip_kernels.geometry import Window, can_fuse, expect
 from .conv import check_operands
 from .dense import add_parts
 from .device import empty, zeros
-from .launch import ceil_div, kernel, power_of_two
+from .launch import ceil_div, kernel, next_power_of_two
 from .tiles import TILE_THREADS, tiling
 
-_OWN_ROWS = 8  # as in tiles.cuh
-_OWN_CHANNELS = 8  # as in conv_pool_backward.cu
-_ENOUGH_THREADS = 65536  # each has many loads in flight, and more would lengthen the last sum
-_LEAST_WINDOWS = 16  # fewer are not worth a thread
+_THREAD_ROWS = 8  # as in tiles.cuh
+_THREAD_CHANNELS = 8  # as in conv_pool_backward.cu
+# The weight gradient's sum over windows is split into parts, to give the GPU this many threads.
+_TARGET_THREADS = 65536
+_MIN_WINDOWS_PER_PART = 16
 
 
 def conv_pool_forward(
@@ -27,7 +28,7 @@ def conv_pool_forward(
     _check_pool(window, pool)
     y = empty((len(x), *pool.out, filters), x.dtype)
     winners = empty(y.shape, np.uint8)
-    slots = min(power_of_two(prod(pool.kernel)), _OWN_ROWS)
+    slots = min(next_power_of_two(prod(pool.kernel)), _THREAD_ROWS)
     rows = len(x) * prod(pool.out) * slots
     tile = tiling(rows, filters)
     launch = kernel("conv_pool.cu", "conv_pool_forward", x.dtype, TILE_COLUMNS=tile.columns)
@@ -42,9 +43,9 @@ def conv_pool_input_grad(
     channels, filters = w.shape[-2:]
     expect("the weights", w, (*window.kernel, channels, filters), dy.dtype)
     _check_gradient(dy, winners, (len(dy), *pool.out, filters), window, pool)
-    groups = ceil_div(channels, _OWN_CHANNELS)
-    allocate = zeros if channels % _OWN_CHANNELS else empty
-    by_filter = allocate((filters, *window.kernel, groups * _OWN_CHANNELS), w.dtype)
+    groups = ceil_div(channels, _THREAD_CHANNELS)
+    allocate = zeros if channels % _THREAD_CHANNELS else empty
+    by_filter = allocate((filters, *window.kernel, groups * _THREAD_CHANNELS), w.dtype)
     by_filter[..., :channels] = w.transpose(4, 0, 1, 2, 3)
     dx = empty((len(dy), *window.size, channels), dy.dtype)
     launch = _backward_kernel("conv_pool_input_grad", dy.dtype, window)
@@ -61,26 +62,26 @@ def conv_pool_weight_grad(
     _check_gradient(dy, winners, (len(x), *pool.out, filters), window, pool)
     x, window = _padded(x, window)
     taps, windows = prod(window.kernel), len(x) * prod(pool.out)
-    threads = channels * filters * ceil_div(taps, _own_taps(window))  # for one part
-    count = max(min(_ENOUGH_THREADS // threads, windows // _LEAST_WINDOWS), 1)
-    parts = empty((count, taps * channels + 1, filters), x.dtype)
+    threads = channels * filters * ceil_div(taps, _thread_taps(window))  # for one part
+    part_count = max(min(_TARGET_THREADS // threads, windows // _MIN_WINDOWS_PER_PART), 1)
+    parts = empty((part_count, taps * channels + 1, filters), x.dtype)  # the last row is db
     launch = _backward_kernel("conv_pool_weight_grad", x.dtype, window)
-    sizes = (windows, count, channels, filters)
-    launch.for_each(count * threads, x, dy, winners, parts, window, pool, *sizes)
+    sizes = (windows, part_count, channels, filters)
+    launch.for_each(part_count * threads, x, dy, winners, parts, window, pool, *sizes)
     total = add_parts(parts)
     return total[:-1].reshape(*window.kernel, channels, filters), total[-1]
 
 
-def _own_taps(window: Window) -> int:
+def _thread_taps(window: Window) -> int:
     return 9 if prod(window.kernel) <= 18 else 27
 
 
 def _backward_kernel(name: str, dtype: Any, window: Window) -> Any:
-    return kernel("conv_pool_backward.cu", name, dtype, OWN_TAPS=_own_taps(window))
+    return kernel("conv_pool_backward.cu", name, dtype, THREAD_TAPS=_thread_taps(window))
 
 
 def _padded(x: Array, window: Window) -> tuple[Array, Window]:
-    """A copy of x with its padding written out. That costs less than a check on every tap."""
+    """A zero-padded copy of x. Copying costs less than a bounds check on every tap."""
     axes = zip(window.padding, window.size, window.reach, strict=True)
     size = tuple(max(before + length, reach) for before, length, reach in axes)
     if size == window.size:

@@ -1,6 +1,7 @@
-"""The matrix product and column sums. cuBLAS would not do: CuPy cannot record it in a graph."""
+"""The matrix product and column sums. cuBLAS is not used: CuPy cannot record it in a graph."""
 
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from tinylip_kernels import Array
 from tinylip_kernels.geometry import expect
 
 from .device import empty
-from .launch import GRID_LIMIT, kernel
+from .launch import GRID_LIMIT, Kernel, kernel
 from .tiles import TILE_THREADS, column_grid, tiling
 
 
@@ -41,20 +42,25 @@ def matmul_stacks(a: Array, b: Array) -> Array:
 
 
 def column_sums(x: Array) -> Array:
+    return sum_columns(kernel("sums.cu", "column_sums", x.dtype), x)
+
+
+def sum_columns(launch: Kernel, x: Array, *others: Any) -> Array:
+    """Run a kernel built on columns.cuh, which takes (x, *others, parts, rows, columns)."""
     rows, columns = x.shape
     blocks, threads = column_grid(rows, columns)
     parts = empty((blocks[1], columns), x.dtype)
-    kernel("sums.cu", "column_sums", x.dtype)(blocks, threads, x, parts, rows, columns)
+    launch(blocks, threads, x, *others, parts, rows, columns)
     return add_parts(parts)
 
 
 def add_parts(parts: Array) -> Array:
-    """Finish a sum that was cut into parts, which lie along the first axis."""
+    """Add up partial sums: (parts, *shape) -> shape."""
     count, *shape = parts.shape
     total = parts if count == 1 else column_sums(parts.reshape(count, prod(shape)))
     return total.reshape(shape)
 
 
 def _as_stored(matrix: Array) -> tuple[Array, bool]:
-    """A transposed view is read where it lies, with no copy."""
+    """The matrix as it is stored, and whether that is its transpose. This avoids a copy."""
     return (matrix.T, True) if matrix.flags.f_contiguous else (matrix, False)

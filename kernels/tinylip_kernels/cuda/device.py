@@ -56,10 +56,10 @@ def _why_no_gpu(runtime: Any) -> str:
     )
 
 
-def use_gpu(place: int) -> None:
-    """Make one of the machine's GPUs the current one. Places past the last wrap around."""
+def use_gpu(number: int) -> None:
+    """Make one of the machine's GPUs the current one. Numbers past the last wrap around."""
     cuda = cupy().cuda
-    cuda.Device(place % cuda.runtime.getDeviceCount()).use()
+    cuda.Device(number % cuda.runtime.getDeviceCount()).use()
 
 
 def upload(array: Array) -> Array:
@@ -81,7 +81,7 @@ def zeros(shape: Shape, dtype: Any) -> Array:
 
 
 def full(shape: Shape, value: Any, dtype: Any) -> Array:
-    """Not by way of `fill`, which clears the memory for any value that equals 0, even −0.0."""
+    """CuPy's `fill` is avoided: it writes +0.0 for any value that equals 0, even −0.0."""
     return cast(Array, cupy().full(shape, np.dtype(dtype).type(value), dtype))
 
 

@@ -2,12 +2,12 @@
 #include "common.cuh"
 
 extern "C" __global__ void relu(int count, const real* x, real* y) {
-  int i = item();
-  if (i < count) y[i] = rectify(x[i]);
+  int i = thread_index();
+  if (i < count) y[i] = x[i] <= 0 ? 0 : x[i];  // written so that a NaN stays a NaN
 }
 
 extern "C" __global__ void relu_backward(int count, const real* dy, const real* y, real* dx) {
-  int i = item();
+  int i = thread_index();
   if (i < count) dx[i] = y[i] <= 0 ? 0 : dy[i];
 }
 
@@ -21,6 +21,6 @@ INLINE unsigned scramble(unsigned bits) {
 // The key is read from memory, so each replay of a recorded graph can draw a new mask.
 extern "C" __global__ void
 dropout(int count, const real* x, const unsigned* key, real* y, unsigned threshold, real scale) {
-  int i = item();
+  int i = thread_index();
   if (i < count) y[i] = scramble(scramble(i + key[0]) ^ key[1]) >= threshold ? x[i] * scale : 0;
 }

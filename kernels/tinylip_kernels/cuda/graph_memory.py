@@ -1,7 +1,7 @@
 """The memory of the arrays that are made while a graph is recorded.
 
-A graph holds bare addresses, and writes to them at each replay. So its arrays come from a pool
-that nobody else draws on, which keeps every block for as long as the graph lives.
+A graph stores raw addresses, and writes to them at each replay. So its arrays come from a private
+memory pool, which keeps every block for as long as the graph lives.
 
 Some of those arrays outlive the graph, such as the gradients that a step leaves. CuPy never frees
 a block that is still partly in use when its pool is dropped, so each array keeps the pool alive.
@@ -22,14 +22,14 @@ def allocator_for(graph: object) -> Callable[[int], Any]:
     finalizer.atexit = False
 
     def allocate(size: int) -> Any:
-        loan = _Loan(pool, pool.malloc(size), finalizer)
-        memory = cuda.UnownedMemory(loan.pointer.ptr, size, loan, loan.pointer.device_id)
+        owner = _Allocation(pool, pool.malloc(size), finalizer)
+        memory = cuda.UnownedMemory(owner.pointer.ptr, size, owner, owner.pointer.device_id)
         return cuda.MemoryPointer(memory, 0)
 
     return allocate
 
 
-class _Loan:
+class _Allocation:
     """One array's part of the pool. The array and its views own this object."""
 
     def __init__(self, pool: Any, pointer: Any, graph_finalizer: Any) -> None:

@@ -13,7 +13,8 @@ from .graph_memory import allocator_for
 
 Result = TypeVar("Result")
 
-_needed: ContextVar[list[weakref.ref[Array]] | None] = ContextVar("needed", default=None)
+# Of the graph that is being recorded: the arrays that were passed to `depend_on`.
+_dependencies: ContextVar[list[weakref.ref[Array]] | None] = ContextVar("graph", default=None)
 
 
 class Graph(Generic[Result]):
@@ -25,33 +26,33 @@ class Graph(Generic[Result]):
     def __init__(self, work: Callable[[], Result]) -> None:
         cuda = cupy().cuda
         self._stream = stream = cuda.Stream(non_blocking=True)  # the default one cannot record
-        self._needed: list[weakref.ref[Array]] = []
+        self._dependencies: list[weakref.ref[Array]] = []
         with stream, cuda.using_allocator(allocator_for(self)):
             stream.begin_capture()
-            token = _needed.set(self._needed)
+            token = _dependencies.set(self._dependencies)
             try:
                 self.result = work()
             except BaseException:
-                with suppress(RuntimeError):  # a broken recording fails again as it is ended
+                with suppress(RuntimeError):  # ending a failed recording raises a second error
                     stream.end_capture()
                 raise
             finally:
-                _needed.reset(token)
+                _dependencies.reset(token)
             self._graph = stream.end_capture()
 
     def is_intact(self) -> bool:
-        """False once an array that was passed to `needs` has been freed."""
-        return all(array() is not None for array in self._needed)
+        """False once an array that was passed to `depend_on` has been freed."""
+        return all(array() is not None for array in self._dependencies)
 
     def replay(self) -> None:
         """Queue the work on the current stream, behind whatever filled its inputs."""
         self._graph.launch()
 
 
-def needs(array: Array) -> None:
-    """Tell the graph that is being recorded, if any, that it must not outlive `array`."""
-    if (needed := _needed.get()) is not None:
-        needed.append(weakref.ref(array))
+def depend_on(array: Array) -> None:
+    """Tell the graph that is being recorded, if any, that it is invalid once `array` is freed."""
+    if (dependencies := _dependencies.get()) is not None:
+        dependencies.append(weakref.ref(array))
 
 
 def is_recording() -> bool:

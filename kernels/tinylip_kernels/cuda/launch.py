@@ -1,4 +1,4 @@
-"""The one way in which kernels are compiled and launched.
+"""Compiling and launching kernels. Every launch goes through here.
 
 CuPy hands a kernel whatever bytes it is given: a Python int arrives as 64 bits, a float as a
 double, and a strided array as if it were contiguous. So the launcher reads each kernel's
@@ -21,9 +21,9 @@ from .device import contiguous, cupy
 
 SOURCES = Path(__file__).parent
 THREADS = 256  # in a block, unless a kernel has a reason of its own
-# Indices are 32-bit, which a GPU multiplies and divides much faster. This leaves room for a tile
-# to overhang the end of an array.
-LIMIT = 2_000_000_000
+# Indices are 32-bit, which a GPU multiplies and divides much faster than 64-bit. The limit is a
+# little under 2³¹, because the last tile may reach past the end of an array.
+MAX_INDEX = 2_000_000_000
 GRID_LIMIT = 65535  # blocks along y and along z
 
 _REALS = {np.dtype(np.float32): "float", np.dtype(np.float64): "double"}
@@ -54,7 +54,7 @@ class Kernel:
             expected = len(self._converters)
             raise TypeError(f"{self.name} takes {expected} arguments, not {len(arguments)}")
         converted = tuple(map(operator.call, self._converters, arguments))
-        if blocks[0] > LIMIT or max(blocks[1:], default=0) > GRID_LIMIT or prod(threads) > 1024:
+        if blocks[0] > MAX_INDEX or max(blocks[1:], default=0) > GRID_LIMIT or prod(threads) > 1024:
             raise ValueError(f"{self.name} cannot run {blocks} blocks of {threads} threads")
         if prod(blocks):  # CuPy would turn no blocks into one
             self._function(blocks, threads, converted)
@@ -82,7 +82,7 @@ def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
 
-def power_of_two(at_least: int) -> int:
+def next_power_of_two(at_least: int) -> int:
     return 1 << max(at_least - 1, 0).bit_length()
 
 
@@ -98,7 +98,7 @@ def _with_headers(path: Path) -> str:
 def _converter(kernel_name: str, parameter: str, real: str) -> Callable[[Any], Any]:
     """The function that turns a Python value into the argument that `parameter` declares."""
     declared = _PARAMETER.fullmatch(parameter)
-    assert declared, f"{kernel_name} has a parameter of a form that is not known: {parameter}"
+    assert declared, f"{kernel_name} has a parameter that cannot be parsed: {parameter}"
     const, c_type, pointer, name = declared.groups()
     label = f"{name} of {kernel_name}"
     if c_type == "Window":
@@ -118,23 +118,23 @@ def _array(label: str, dtype: Any, read_only: bool, optional: bool, array: Any) 
         raise TypeError(f"{label} must be an array, not None")
     if array.dtype != dtype:
         raise TypeError(f"{label} must be {dtype}, not {array.dtype}")
-    if array.size > LIMIT:
-        raise ValueError(f"{label} has {array.size:,} elements; on CUDA the limit is {LIMIT:,}")
-    dense = contiguous(array)
-    if dense is not array and not read_only:
+    if array.size > MAX_INDEX:
+        raise ValueError(f"{label} has {array.size:,} elements; on CUDA the limit is {MAX_INDEX:,}")
+    contiguous_array = contiguous(array)
+    if contiguous_array is not array and not read_only:
         raise ValueError(f"{label} is written in place, so it must be contiguous")
-    return dense
+    return contiguous_array
 
 
 def _integer(label: str, value: Any) -> np.int32:
-    if abs(operator.index(value)) > LIMIT:
-        raise ValueError(f"{label} is {value:,}; on CUDA the limit is {LIMIT:,}")
+    if abs(operator.index(value)) > MAX_INDEX:
+        raise ValueError(f"{label} is {value:,}; on CUDA the limit is {MAX_INDEX:,}")
     return np.int32(value)
 
 
 @lru_cache(maxsize=1024)
 def _window(window: Window) -> Any:
-    """CuPy passes a host array of one element by value, so a record stands for a struct."""
-    if max(map(sum, zip(window.size, window.padding, window.reach, strict=True))) > LIMIT:
-        raise ValueError(f"{window} reaches too far; on CUDA the limit is {LIMIT:,}")
+    """The C struct Window. CuPy passes a NumPy structured array of one element by value."""
+    if max(map(sum, zip(window.size, window.padding, window.reach, strict=True))) > MAX_INDEX:
+        raise ValueError(f"{window} reaches too far; on CUDA the limit is {MAX_INDEX:,}")
     return np.array([(window,)], dtype=[("fields", np.int32, (len(window), 3))])

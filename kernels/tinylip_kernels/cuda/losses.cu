@@ -4,30 +4,29 @@
 // out of range gets a loss and a gradient of NaN, and nothing is read out of bounds.
 #include "common.cuh"
 
-// Combine one value from each lane of a warp. Lanes swap registers directly, in five rounds that
-// each double how many have been heard from, and all of them end with the result.
+// A warp reduction: combine one value from each lane (thread) of a warp. Pairs of lanes exchange
+// registers with shuffles. After five rounds (2^5 = 32), every lane has the result.
 template <class T, class Combine>
-INLINE T across_warp(T value, Combine combine) {
+INLINE T warp_reduce(T value, Combine combine) {
   for (int distance = WARP / 2; distance > 0; distance /= 2)
     value = combine(value, __shfl_xor_sync(0xffffffff, value, distance));
   return value;
 }
 
 template <class T>
-INLINE T warp_sum(T value) { return across_warp(value, [](T a, T b) { return a + b; }); }
+INLINE T warp_sum(T value) { return warp_reduce(value, [](T a, T b) { return a + b; }); }
 
-// The log softmax of one row, prepared by a whole warp. The largest logit is taken off first, so
-// that exp cannot overflow. A logit of +infinity takes all the probability. Two in one row have no
-// limit, and give NaN.
+// The log softmax of one row, computed by a whole warp. The largest logit is subtracted first, so
+// that exp cannot overflow. One logit of +infinity takes all the probability, and two give NaN.
 template <class T>
 struct LogSoftmax {
   T largest, log_sum;
 
   INLINE LogSoftmax(const real* logits, int classes) {
     int lane = threadIdx.x % WARP;
-    T most = -infinity(), sum = 0;
-    for (int c = lane; c < classes; c += WARP) most = fmax(most, (T)logits[c]);
-    largest = across_warp(most, [](T a, T b) { return fmax(a, b); });
+    T lane_max = -infinity(), sum = 0;
+    for (int c = lane; c < classes; c += WARP) lane_max = fmax(lane_max, (T)logits[c]);
+    largest = warp_reduce(lane_max, [](T a, T b) { return fmax(a, b); });
     for (int c = lane; c < classes; c += WARP) sum += exp(shifted(logits[c]));
     sum = warp_sum(sum);
     log_sum = largest == infinity() && sum != 1 ? (T)not_a_number() : log(sum);
@@ -36,10 +35,11 @@ struct LogSoftmax {
   INLINE T operator()(real logit) const { return shifted(logit) - log_sum; }
 };
 
-// One warp for each sample. The target is `spread` on every class, and `peak` more on the label.
+// One warp for each sample. With label smoothing, the target probability is `smoothed` for every
+// class, plus `confidence` for the label.
 extern "C" __global__ void
-cross_entropy(const real* logits, const int64* labels, real* losses, real* gradient, real peak,
-              real spread, int samples, int classes) {
+cross_entropy(const real* logits, const int64* labels, real* losses, real* gradient,
+              real confidence, real smoothed, int samples, int classes) {
   int sample = blockIdx.x * blockDim.y + threadIdx.y;
   if (sample >= samples) return;
   logits += sample * classes;
@@ -49,16 +49,16 @@ cross_entropy(const real* logits, const int64* labels, real* losses, real* gradi
 
   real loss = 0;
   for (int c = threadIdx.x; c < classes; c += WARP) {
-    real log_p = log_softmax(logits[c]), target = spread + (c == label ? peak : 0);
-    if (target > 0) loss -= target * log_p;  // a class masked with -infinity costs nothing
+    real log_p = log_softmax(logits[c]), target = smoothed + (c == label ? confidence : 0);
+    if (target > 0) loss -= target * log_p;  // or a masked class would give 0 * -infinity = NaN
     gradient[sample * classes + c] = exp(log_p) - target;
   }
   loss = warp_sum(loss);
   if (threadIdx.x == 0) losses[sample] = label < 0 || label >= classes ? not_a_number() : loss;
 }
 
-// A log probability, as the sum of two parts. In one number, a masked logit of -1e30 would round
-// away all that tells the paths apart.
+// A log probability, stored as huge + rest. A masked logit such as -1e30 goes in `huge`. Added to
+// the ordinary logits, it would round them away, and all paths would look equally likely.
 struct LogP {
   double huge, rest;
 };
@@ -68,21 +68,22 @@ INLINE LogP split(double logit, double huge) {
 }
 
 // a - b, which is 0 for equal infinities too.
-INLINE double gap(double a, double b) { return a == b ? 0 : a - b; }
+INLINE double minus(double a, double b) { return a == b ? 0 : a - b; }
 
-// Add up the paths that enter a state from the first `sources` of alpha[0], alpha[-1] and
-// alpha[-2], and write the share of each.
-INLINE LogP arrive(const LogP* alpha, int sources, double* shares) {
-  double most_huge = -infinity(), largest = -infinity(), total = 0, terms[3];
-  for (int back = 0; back < sources; back++) most_huge = fmax(most_huge, alpha[-back].huge);
+// The log-sum-exp of the paths that enter a state. They come from the first `sources` of alpha[0],
+// alpha[-1] and alpha[-2]. `shares` gets the fraction of the probability that each one brings.
+INLINE LogP sum_incoming(const LogP* alpha, int sources, double* shares) {
+  double max_huge = -infinity(), largest = -infinity(), total = 0, terms[3];
+  for (int back = 0; back < sources; back++) max_huge = fmax(max_huge, alpha[-back].huge);
   for (int back = 0; back < 3; back++) {
     terms[back] = -infinity();
-    if (back < sources) terms[back] = alpha[-back].rest + gap(alpha[-back].huge, most_huge);
+    if (back < sources) terms[back] = alpha[-back].rest + minus(alpha[-back].huge, max_huge);
     largest = fmax(largest, terms[back]);
   }
-  for (int back = 0; back < 3; back++) total += terms[back] = exp(gap(terms[back], largest));
+  for (int back = 0; back < 3; back++) terms[back] = exp(minus(terms[back], largest));
+  for (int back = 0; back < 3; back++) total += terms[back];
   for (int back = 0; back < 3; back++) shares[back] = terms[back] * (1 / total);
-  return {most_huge, largest + log(total)};
+  return {max_huge, largest + log(total)};
 }
 
 // One block for each sample, with its threads spread over the states: a blank before, between and
@@ -124,14 +125,14 @@ ctc(const real* logits, const int64* targets, const int64* input_lengths,
   // One warp for each frame. The gradient starts as the softmax, and as zero past the end.
   for (int t = threadIdx.x / WARP; t < max_frames; t += blockDim.x / WARP) {
     LogSoftmax<double> log_softmax(logits + t * classes, classes);
-    LogP peak = split(log_softmax.largest, huge);
+    LogP top = split(log_softmax.largest, huge);
     for (int i = t * classes + threadIdx.x % WARP; i < (t + 1) * classes; i += WARP) {
       LogP logit = split(logits[i], huge);
-      emissions[i] = {gap(logit.huge, peak.huge), logit.rest - peak.rest - log_softmax.log_sum};
+      emissions[i] = {minus(logit.huge, top.huge), logit.rest - top.rest - log_softmax.log_sum};
       gradient[i] = t < frames ? exp(log_softmax(logits[i])) : 0;
     }
   }
-  // Before the first frame, all paths wait in the first blank.
+  // Before the first frame, every path is in the first blank.
   for (int s = threadIdx.x; s < states; s += blockDim.x)
     alphas[s] = s == 0 ? LogP{0, 0} : LogP{-infinity(), -infinity()};
   __syncthreads();
@@ -140,17 +141,17 @@ ctc(const real* logits, const int64* targets, const int64* input_lengths,
     for (int s = threadIdx.x; s < states; s += blockDim.x) {
       // Only the blank between two different letters may be skipped.
       int sources = s == 0 ? 1 : s == 1 || class_of(s) == class_of(s - 2) ? 2 : 3;
-      LogP sum = arrive(alphas + t % 2 * width + s, sources, shares + (t * width + s) * 3);
+      LogP sum = sum_incoming(alphas + t % 2 * width + s, sources, shares + (t * width + s) * 3);
       LogP emission = emissions[t * classes + class_of(s)];
       alphas[(t + 1) % 2 * width + s] = {sum.huge + emission.huge, sum.rest + emission.rest};
     }
-    __syncthreads();  // this frame is whole
+    __syncthreads();  // all of this frame's alphas are written
   }
 
-  // After the last frame, all paths gather in the last blank.
+  // A path may end in the last blank or the last letter: the sources of the last state.
   int last = states - 1;
   double endings[3];
-  LogP likelihood = arrive(alphas + frames % 2 * width + last, last == 0 ? 1 : 2, endings);
+  LogP likelihood = sum_incoming(alphas + frames % 2 * width + last, last == 0 ? 1 : 2, endings);
   if (threadIdx.x == 0) losses[sample] = -(likelihood.huge + likelihood.rest);
 
   for (int t = frames - 1; t >= 0; t--) {
@@ -167,7 +168,7 @@ ctc(const real* logits, const int64* targets, const int64* input_lengths,
     }
     __syncthreads();
   }
-  // One thread for each frame: states that share a class then subtract in a fixed order.
+  // One thread for each frame, so states of the same class subtract in a fixed order.
   for (int t = threadIdx.x; t < frames; t += blockDim.x)
     for (int s = 0; s < states; s++)
       gradient[t * classes + class_of(s)] -= occupancy[t * width + s];

@@ -9,7 +9,7 @@ from .device import empty
 from .launch import THREADS, ceil_div, kernel
 
 _WARP = 32
-_WARPS = 4  # samples in a block of cross-entropy
+_SAMPLES_PER_BLOCK = 4  # in cross-entropy, which gives each sample a warp
 
 
 def cross_entropy(logits: Array, labels: Array, smoothing: float) -> tuple[Array, Array]:
@@ -18,7 +18,7 @@ def cross_entropy(logits: Array, labels: Array, smoothing: float) -> tuple[Array
     losses, gradient = empty((samples,), logits.dtype), empty(logits.shape, logits.dtype)
     launch = kernel("losses.cu", "cross_entropy", logits.dtype)
     target = (1 - smoothing, smoothing / classes)
-    blocks, threads = (ceil_div(samples, _WARPS),), (_WARP, _WARPS)
+    blocks, threads = (ceil_div(samples, _SAMPLES_PER_BLOCK),), (_WARP, _SAMPLES_PER_BLOCK)
     launch(blocks, threads, logits, labels, losses, gradient, *target, samples, classes)
     return losses, gradient
 
@@ -34,6 +34,7 @@ def ctc(
         raise ValueError(f"the blank must be between 0 and {classes - 1}, not {blank}")
     losses, gradient = empty((samples,), logits.dtype), empty(logits.shape, logits.dtype)
     states = 2 * letters + 1
+    # The emissions, alphas, shares and occupancy of losses.cu. A LogP is two doubles.
     shapes = (frames, classes, 2), (2, states, 2), (frames, states, 3), (frames, states)
     scratch = [empty((samples, *shape), np.float64) for shape in shapes]
     arrays = (logits, targets, input_lengths, target_lengths, losses, gradient, *scratch)

@@ -3,26 +3,23 @@
 from tinylip_kernels import Array
 from tinylip_kernels.geometry import Running, expect
 
-from .dense import add_parts, column_sums
+from .dense import column_sums, sum_columns
 from .device import contiguous, empty
 from .launch import kernel
-from .tiles import column_grid
 
 
 def batch_norm_forward(
     x: Array, gamma: Array, beta: Array, eps: float, running: Running = None
 ) -> tuple[Array, Array, Array]:
     _check(x, gamma, beta)
-    x, (rows, channels) = contiguous(x), x.shape
+    x, rows = contiguous(x), len(x)
     mean = column_sums(x) / rows
-    blocks, threads = column_grid(rows, channels)
-    parts = empty((blocks[1], channels), x.dtype)
-    kernel("norm.cu", "squared_deviations", x.dtype)(blocks, threads, x, mean, parts, *x.shape)
-    variance = add_parts(parts) / rows
+    variance = sum_columns(kernel("norm.cu", "squared_deviations", x.dtype), x, mean) / rows
     if running:
-        _check(x, *running[:2])
-        for average, latest in (running[0], mean), (running[1], variance * (rows / (rows - 1))):
-            average += float(running[2]) * (latest - average)
+        running_mean, running_variance, momentum = running
+        _check(x, running_mean, running_variance)
+        running_mean += float(momentum) * (mean - running_mean)
+        running_variance += float(momentum) * (variance * (rows / (rows - 1)) - running_variance)
     return batch_norm_fixed(x, gamma, beta, mean, variance, eps), mean, variance
 
 
@@ -31,7 +28,7 @@ def batch_norm_fixed(
 ) -> Array:
     _check(x, gamma, beta, mean, variance)
     y, launch = empty(x.shape, x.dtype), kernel("norm.cu", "normalise", x.dtype)
-    launch.for_each(x.size, contiguous(x), mean, variance, gamma, beta, y, eps, x.shape[1])
+    launch.for_each(x.size, x, mean, variance, gamma, beta, y, eps, x.shape[1])
     return y
 
 
@@ -40,14 +37,12 @@ def batch_norm_backward(
 ) -> tuple[Array, Array, Array]:
     _check(x, gamma, mean, variance)
     expect("the gradient", dy, x.shape, x.dtype)
-    rows, channels = x.shape
-    seen = (contiguous(dy), contiguous(x), mean, variance)
-    blocks, threads = column_grid(rows, channels)
-    parts, dx = empty((blocks[1], channels), x.dtype), empty(x.shape, x.dtype)
-    kernel("norm.cu", "gamma_grad", x.dtype)(blocks, threads, *seen, parts, eps, rows, channels)
-    d_gamma, d_beta = add_parts(parts), column_sums(seen[0])
-    launch = kernel("norm.cu", "input_grad", x.dtype)
-    launch.for_each(x.size, *seen, gamma, d_gamma, d_beta, dx, eps, 1 / rows, channels)
+    dy, x, (rows, channels) = contiguous(dy), contiguous(x), x.shape  # at most one copy of each
+    d_gamma = sum_columns(kernel("norm.cu", "gamma_grad", x.dtype), dy, x, mean, variance, eps)
+    d_beta, dx = column_sums(dy), empty(x.shape, x.dtype)
+    kernel("norm.cu", "input_grad", x.dtype).for_each(
+        x.size, dy, x, mean, variance, gamma, d_gamma, d_beta, dx, eps, 1 / rows, channels
+    )
     return dx, d_gamma, d_beta
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from tinylip_kernels import Array
 from tinylip_kernels.geometry import expect
 
-from .graphs import needs
+from .graphs import depend_on
 from .launch import kernel
 
 
@@ -59,7 +59,7 @@ def adam(
 
 
 def _check(weight: Array, lr: Array, *others: Array) -> None:
-    needs(lr)  # it lives as long as its optimizer, whose state a replay would write to
+    depend_on(lr)  # it is freed with the optimizer, whose state a replay writes to
     expect("the learning rate", lr, (1,), weight.dtype)
     for array in others:
         expect("a gradient or optimizer state", array, weight.shape, weight.dtype)

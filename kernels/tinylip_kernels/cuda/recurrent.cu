@@ -1,14 +1,13 @@
 // The time loop of a recurrent layer, and backpropagation through it.
 //
-// A step of a small layer is less work than a launch. But samples do not depend on each other, so
-// one block can take a sample through the whole sequence, with all of W_hh in its threads'
-// registers. WIDTH is the number of hidden units, rounded up by the launcher.
+// A time step of a small layer takes less time than a kernel launch. Samples do not depend on each
+// other, so one block runs one sample's whole sequence, with all of W_hh in its threads' registers
+// (a persistent RNN). WIDTH is the number of hidden units, rounded up by recurrent.py.
 //
-// Larger weights do not fit. They take a matrix product and one of the *_step kernels for each
-// time step.
+// A larger W_hh does not fit. Then each time step is a matrix product and a *_step kernel.
 #include "cells.cuh"
 
-// Where one hidden unit of one sample keeps its values.
+// The flat indices of one hidden unit of one sample, in each of the arrays.
 struct Unit {
   int sample, unit, steps, hidden;
 
@@ -19,15 +18,15 @@ struct Unit {
   INLINE int initial() const { return sample * STATES * hidden + unit; }
 
   // A replayed graph cannot check lengths on the host. A sample whose length is out of range
-  // runs to the end, with a bias of NaN.
-  INLINE bool misfits(const int64* maybe_lengths) const {
+  // runs all the steps with a bias of NaN, so that its result is NaN.
+  INLINE bool has_bad_length(const int64* maybe_lengths) const {
     return maybe_lengths && (maybe_lengths[sample] < 0 || maybe_lengths[sample] > steps);
   }
   INLINE int length(const int64* maybe_lengths) const {
-    return maybe_lengths && !misfits(maybe_lengths) ? maybe_lengths[sample] : steps;
+    return maybe_lengths && !has_bad_length(maybe_lengths) ? maybe_lengths[sample] : steps;
   }
-  INLINE real last_bias(const real* maybe_b_hn, const int64* maybe_lengths) const {
-    return misfits(maybe_lengths) ? not_a_number() : maybe_b_hn ? maybe_b_hn[unit] : 0;
+  INLINE real last_gate_bias(const real* maybe_b_hn, const int64* maybe_lengths) const {
+    return has_bad_length(maybe_lengths) ? not_a_number() : maybe_b_hn ? maybe_b_hn[unit] : 0;
   }
   INLINE Gates read_gates(const real* from, int t) const {
     Gates gates;
@@ -41,33 +40,33 @@ struct Unit {
   }
 };
 
-// `apart` is the distance from h to c.
-INLINE State read_state(const real* h, int apart) { return {h[0], STATES == 2 ? h[apart] : 0}; }
-INLINE void write_state(real* h, int apart, State state) {
+// c is stored `h_to_c` values after h.
+INLINE State read_state(const real* h, int h_to_c) { return {h[0], STATES == 2 ? h[h_to_c] : 0}; }
+INLINE void write_state(real* h, int h_to_c, State state) {
   h[0] = state.h;
-  if (STATES == 2) h[apart] = state.c;
+  if (STATES == 2) h[h_to_c] = state.c;
 }
 
-// One step, and its record: the output, the h that went in (for W_hh's gradient) and the memo.
-INLINE State advance(Unit u, int t, Gates p, Gates q, State old, real* history, real* h_before,
-                     real* memos) {
-  State state = cell_forward(p, q, old, ((Memo*)memos)[u.cell(t)]);
+// One time step. It stores the output, the h that went in (for W_hh's gradient), and `Saved`.
+INLINE State cell_and_store(Unit u, int t, Gates p, Gates q, State old, real* history,
+                            real* h_before, real* cells) {
+  State state = cell_forward(p, q, old, ((Saved*)cells)[u.cell(t)]);
   h_before[u.cell(t)] = old.h;
   history[u.history(t)] = state.h;
   return state;
 }
 
-// One step back, and its record. Only in a GRU does q's gradient differ from p's.
-INLINE State retreat(Unit u, int t, State d, Memo memo, Gates& dq, real* d_projected,
-                     real* maybe_d_q) {
+// One step of the backward pass. It stores dp and, for a GRU, dq. In the other cells dq = dp.
+INLINE State gradient_and_store(Unit u, int t, State d, Saved saved, Gates& dq, real* d_projected,
+                                real* maybe_d_q) {
   Gates dp;
-  State d_old = cell_backward(d, memo, dp, dq);
+  State d_old = cell_backward(d, saved, dp, dq);
   u.write_gates(d_projected, t, dp);
   if (maybe_d_q) u.write_gates(maybe_d_q, t, dq);
   return d_old;
 }
 
-// Registers times shared memory. Four sums, so that a multiply-add need not wait for the last.
+// `vector` is in shared memory. With four sums, a multiply-add need not wait for the one before.
 INLINE real dot(const real (&weights)[WIDTH], const real* vector) {
   real sums[4] = {};
 #pragma unroll
@@ -79,56 +78,56 @@ INLINE real dot(const real (&weights)[WIDTH], const real* vector) {
   return (sums[0] + sums[1]) + (sums[2] + sums[3]);
 }
 
-// Thread (unit, gate) holds one column of W_hh. The threads of gate 0 also own the units' state.
+// Thread (unit, gate) holds one column of W_hh. The threads of gate 0 also hold the units' state.
 // --8<-- [start:sequence]
 extern "C" __global__ void __launch_bounds__(WIDTH * GATES)
 forward_sequence(const real* projected, const real* w_hh, const real* maybe_b_hn,
                  const real* initial, const int64* maybe_lengths, real* history, real* h_before,
-                 real* memos, bool reverse, int steps, int hidden) {
+                 real* cells, bool reverse, int steps, int hidden) {
   __shared__ Pack<WIDTH> h;
   __shared__ real q[GATES][WIDTH];
   int unit = threadIdx.x, gate = threadIdx.y;
   Unit u = {(int)blockIdx.x, unit, steps, hidden};
-  bool exists = unit < hidden, owner = exists && gate == 0;
+  bool exists = unit < hidden, has_state = exists && gate == 0;
 
   real weights[WIDTH];
 #pragma unroll
   for (int k = 0; k < WIDTH; k++)
     weights[k] = exists && k < hidden ? w_hh[(k * GATES + gate) * hidden + unit] : 0;
-  real bias = exists && gate == GATES - 1 ? u.last_bias(maybe_b_hn, maybe_lengths) : 0;
+  real bias = exists && gate == GATES - 1 ? u.last_gate_bias(maybe_b_hn, maybe_lengths) : 0;
 
   int length = u.length(maybe_lengths), t = reverse ? length - 1 : 0, ahead = reverse ? -1 : 1;
-  State state = owner ? read_state(initial + u.initial(), hidden) : State{};
-  Gates next_p = owner && length ? u.read_gates(projected, t) : Gates{};
+  State state = has_state ? read_state(initial + u.initial(), hidden) : State{};
+  Gates next_p = has_state && length ? u.read_gates(projected, t) : Gates{};
   for (int left = length; left > 0; left--, t += ahead) {
     Gates p = next_p;  // loaded a step early, to hide the wait for global memory
-    if (owner && left > 1) next_p = u.read_gates(projected, t + ahead);
+    if (has_state && left > 1) next_p = u.read_gates(projected, t + ahead);
 
     if (gate == 0) h.values[unit] = state.h;
-    __syncthreads();  // h is whole
+    __syncthreads();  // all of h is written
     q[gate][unit] = dot(weights, h.values) + bias;
-    __syncthreads();  // q is whole
-    if (owner) {
-      Gates own_q;
+    __syncthreads();  // all of q is written
+    if (has_state) {
+      Gates unit_q;
 #pragma unroll
-      for (int g = 0; g < GATES; g++) own_q.of[g] = q[g][unit];
-      state = advance(u, t, p, own_q, state, history, h_before, memos);
+      for (int g = 0; g < GATES; g++) unit_q.of[g] = q[g][unit];
+      state = cell_and_store(u, t, p, unit_q, state, history, h_before, cells);
     }
   }
-  if (owner) write_state(history + u.history(steps), hidden, state);
+  if (has_state) write_state(history + u.history(steps), hidden, state);
 }
 // --8<-- [end:sequence]
 
-// The mirror image: thread (unit, gate) holds the part of a row of W_hh that feeds one gate.
+// The backward pass. Thread (unit, gate) holds the part of a row of W_hh that feeds one gate.
 extern "C" __global__ void __launch_bounds__(WIDTH * GATES)
-backward_sequence(const real* d_history, const real* memos, const real* w_hh,
+backward_sequence(const real* d_history, const real* cells, const real* w_hh,
                   const int64* maybe_lengths, real* d_projected, real* maybe_d_q, real* d_initial,
                   bool reverse, int steps, int hidden) {
   __shared__ Pack<WIDTH> dq[GATES];
   __shared__ real through_gate[GATES][WIDTH];
   int unit = threadIdx.x, gate = threadIdx.y;
   Unit u = {(int)blockIdx.x, unit, steps, hidden};
-  bool exists = unit < hidden, owner = exists && gate == 0;
+  bool exists = unit < hidden, has_state = exists && gate == 0;
 
   real weights[WIDTH];
 #pragma unroll
@@ -136,65 +135,65 @@ backward_sequence(const real* d_history, const real* memos, const real* w_hh,
     weights[k] = exists && k < hidden ? w_hh[(unit * GATES + gate) * hidden + k] : 0;
 
   int length = u.length(maybe_lengths), t = reverse ? 0 : length - 1, back = reverse ? 1 : -1;
-  State d = owner ? read_state(d_history + u.history(steps), hidden) : State{};
-  Memo memo = {};
+  State d = has_state ? read_state(d_history + u.history(steps), hidden) : State{};
+  Saved saved = {};
   real d_output = 0;
   auto load = [&](int t) {
-    memo = ((const Memo*)memos)[u.cell(t)];
+    saved = ((const Saved*)cells)[u.cell(t)];
     d_output = d_history[u.history(t)];
   };
-  if (owner && length) load(t);
+  if (has_state && length) load(t);
   for (int left = length; left > 0; left--, t += back) {
-    Gates own_dq = {};
-    if (owner) {
-      d = retreat(u, t, {d.h + d_output, d.c}, memo, own_dq, d_projected, maybe_d_q);
+    Gates unit_dq = {};
+    if (has_state) {
+      d = gradient_and_store(u, t, {d.h + d_output, d.c}, saved, unit_dq, d_projected, maybe_d_q);
       if (left > 1) load(t + back);
     }
     if (gate == 0) {
 #pragma unroll
-      for (int g = 0; g < GATES; g++) dq[g].values[unit] = own_dq.of[g];
+      for (int g = 0; g < GATES; g++) dq[g].values[unit] = unit_dq.of[g];
     }
-    __syncthreads();  // dq is whole
+    __syncthreads();  // all of dq is written
     through_gate[gate][unit] = dot(weights, dq[gate].values);
-    __syncthreads();  // every gate's share of dh is there
-    if (owner) {
+    __syncthreads();  // every gate's term of dh is written
+    if (has_state) {
 #pragma unroll
       for (int g = 0; g < GATES; g++) d.h += through_gate[g][unit];
     }
   }
-  if (owner) write_state(d_initial + u.initial(), hidden, d);
+  if (has_state) write_state(d_initial + u.initial(), hidden, d);
 }
 
 // One thread for each unit of each sample. `state` is (STATES, samples, hidden), so that h is a
 // contiguous matrix, and `q` is (samples, GATES * hidden).
 extern "C" __global__ void
 forward_step(int count, const real* projected, const real* q, const real* maybe_b_hn, real* state,
-             const int64* maybe_lengths, real* history, real* h_before, real* memos, int t,
+             const int64* maybe_lengths, real* history, real* h_before, real* cells, int t,
              int steps, int hidden) {
-  int i = item();
-  Unit u = {i / hidden, i % hidden, steps, hidden}, now = {u.sample, u.unit, 1, hidden};
+  int i = thread_index();
+  Unit u = {i / hidden, i % hidden, steps, hidden}, one_step = {u.sample, u.unit, 1, hidden};
   if (i >= count || t >= u.length(maybe_lengths)) return;
-  Gates p = u.read_gates(projected, t), own_q = now.read_gates(q, 0);
-  own_q.of[GATES - 1] += u.last_bias(maybe_b_hn, maybe_lengths);
+  Gates p = u.read_gates(projected, t), unit_q = one_step.read_gates(q, 0);
+  unit_q.of[GATES - 1] += u.last_gate_bias(maybe_b_hn, maybe_lengths);
   State old = read_state(state + i, count);
-  write_state(state + i, count, advance(u, t, p, own_q, old, history, h_before, memos));
+  write_state(state + i, count, cell_and_store(u, t, p, unit_q, old, history, h_before, cells));
 }
 
-// `through_q` is the last step's dq times W_hh transposed. This step's dq goes to `dq_now`.
+// `maybe_through_q` is dq W_hh^T from the launch before. This step's dq goes to `dq_now`.
 extern "C" __global__ void
-backward_step(int count, const real* d_history, const real* memos, const real* maybe_through_q,
+backward_step(int count, const real* d_history, const real* cells, const real* maybe_through_q,
               real* d_state, const int64* maybe_lengths, real* d_projected, real* maybe_d_q,
               real* dq_now, int t, int steps, int hidden) {
-  int i = item();
+  int i = thread_index();
   if (i >= count) return;
-  Unit u = {i / hidden, i % hidden, steps, hidden}, now = {u.sample, u.unit, 1, hidden};
+  Unit u = {i / hidden, i % hidden, steps, hidden}, one_step = {u.sample, u.unit, 1, hidden};
   State d = read_state(d_state + i, count);
   if (maybe_through_q) d.h += maybe_through_q[i];
   Gates dq = {};
   if (t < u.length(maybe_lengths)) {
     d.h += d_history[u.history(t)];
-    d = retreat(u, t, d, ((const Memo*)memos)[u.cell(t)], dq, d_projected, maybe_d_q);
+    d = gradient_and_store(u, t, d, ((const Saved*)cells)[u.cell(t)], dq, d_projected, maybe_d_q);
   }
   write_state(d_state + i, count, d);
-  now.write_gates(dq_now, 0, dq);
+  one_step.write_gates(dq_now, 0, dq);
 }

@@ -12,16 +12,16 @@ from .dense import column_sums, matmul
 from .device import contiguous, empty, zeros
 from .launch import Kernel, kernel
 
-# The widths for which the whole-sequence kernels are compiled, by the size of a float. A thread
-# holds that many weights, and a block of 4 × 128 such threads would need more registers than a
-# multiprocessor has.
+# The numbers of hidden units for which the whole-sequence kernels are compiled, by the bytes in a
+# float. Each thread holds that many weights. At 128, the 4 × 128 threads of an LSTM's block would
+# need more registers than a multiprocessor has.
 WIDTHS = {4: (16, 32, 64, 96), 8: (16, 32)}
-_MEMO_SIZE = {"rnn": 1, "gru": 5, "lstm": 6}  # the fields of Memo in cells.cuh
+_SAVED_SIZE = {"rnn": 1, "gru": 5, "lstm": 6}  # the fields of Saved in cells.cuh
 
 
-class Notes(NamedTuple):
-    h_before: Array  # (N, T, H): the h that each step started from
-    memos: Array  # (N, T, H, memo size)
+class _Saved(NamedTuple):
+    h_before: Array  # (N, T, H): the h that went into each step
+    cells: Array  # (N, T, H, fields): a Saved struct for each unit at each step
 
 
 def recurrent_forward(
@@ -37,29 +37,29 @@ def recurrent_forward(
     inputs = x.reshape(batch * steps, features)
     projected = matmul(inputs, w_ih, b).reshape(batch, steps, w_ih.shape[1])
     start = zeros((batch, STATES[cell], len(w_hh)), x.dtype) if initial is None else initial
-    history, notes = _steps_forward(
+    history, saved = _steps_forward(
         cell, projected, w_hh, b_hn[0] if b_hn else None, start, lengths, reverse
     )
     kept = slice(rows.start, rows.stop)
-    return history[:, kept], (x, weights, (cell, inputs, initial, lengths, reverse, kept, notes))
+    return history[:, kept], (x, weights, (cell, inputs, initial, lengths, reverse, kept, saved))
 
 
 def recurrent_backward(
     d_rows: Array, tape: Any, of_x: bool, of_weights: bool
 ) -> list[Array | None]:
-    _, (w_ih, w_hh, *_), (cell, inputs, initial, lengths, reverse, kept, notes) = tape
-    batch, steps, hidden = notes.h_before.shape
+    _, (w_ih, w_hh, *_), (cell, inputs, initial, lengths, reverse, kept, saved) = tape
+    batch, steps, hidden = saved.h_before.shape
     d_history = zeros((batch, steps + STATES[cell], hidden), inputs.dtype)
     expect("the gradient", d_rows, d_history[:, kept].shape, inputs.dtype)
     d_history[:, kept] = d_rows
-    *d_gates, d_initial = _steps_backward(cell, d_history, notes, w_hh, lengths, reverse)
+    *d_gates, d_initial = _steps_backward(cell, d_history, saved, w_hh, lengths, reverse)
 
     # These gradients have no part in the recurrence, so each is one product over all the steps.
     d_p, d_q = (d.reshape(batch * steps, w_hh.shape[1]) for d in d_gates)
     dx = matmul(d_p, w_ih.T).reshape(batch, steps, len(w_ih)) if of_x else None
     d_weights: list[Array | None] = [None] * (3 + (cell == "gru"))
     if of_weights:
-        hs = notes.h_before.reshape(batch * steps, hidden)
+        hs = saved.h_before.reshape(batch * steps, hidden)
         d_weights = [matmul(inputs.T, d_p), matmul(hs.T, d_q), column_sums(d_p)]
         d_weights += [column_sums(d_q)[-hidden:]] if cell == "gru" else []
     return [dx, *d_weights, None if initial is None else d_initial]
@@ -73,62 +73,64 @@ def _steps_forward(
     initial: Array,
     lengths: Array | None,
     reverse: bool,
-) -> tuple[Array, Notes]:
+) -> tuple[Array, _Saved]:
     (batch, steps, _), hidden, dtype = projected.shape, len(w_hh), projected.dtype
-    _check(cell, w_hh, lengths, batch, dtype)
+    expect("w_hh", w_hh, (hidden, GATES[cell] * hidden), dtype)
     expect("the projected input", projected, (batch, steps, GATES[cell] * hidden), dtype)
     expect("the initial state", initial, (batch, STATES[cell], hidden), dtype)
     if b_hn is not None:
         expect("b_hn", b_hn, (hidden,), dtype)
+    if lengths is not None:
+        expect("the lengths", lengths, (batch,), np.int64)
 
     allocate = empty if lengths is None else zeros  # no kernel writes past a sample's length
     history = allocate((batch, steps + STATES[cell], hidden), dtype)
     h_before = allocate((batch, steps, hidden), dtype)
-    notes = Notes(h_before, empty((*h_before.shape, _MEMO_SIZE[cell]), dtype))
+    saved = _Saved(h_before, empty((*h_before.shape, _SAVED_SIZE[cell]), dtype))
 
     if width := _width(w_hh):
-        arrays = (projected, w_hh, b_hn, initial, lengths, history, *notes)
+        arrays = (projected, w_hh, b_hn, initial, lengths, history, *saved)
         launch = _kernel("forward_sequence", cell, w_hh)
         launch((batch,), (width, GATES[cell]), *arrays, reverse, steps, hidden)
-        return history, notes
+        return history, saved
 
     projected, state = contiguous(projected), initial.transpose(1, 0, 2).copy()
     launch = _kernel("forward_step", cell, w_hh)
-    for t in _times(steps, reverse):
-        arrays = (projected, matmul(state[0], w_hh), b_hn, state, lengths, history, *notes)
+    for t in reversed(range(steps)) if reverse else range(steps):
+        arrays = (projected, matmul(state[0], w_hh), b_hn, state, lengths, history, *saved)
         launch.for_each(batch * hidden, *arrays, t, steps, hidden)
     history[:, steps:] = state.transpose(1, 0, 2)
-    return history, notes
+    return history, saved
 
 
 def _steps_backward(
-    cell: str, d_history: Array, notes: Notes, w_hh: Array, lengths: Array | None, reverse: bool
+    cell: str, d_history: Array, saved: _Saved, w_hh: Array, lengths: Array | None, reverse: bool
 ) -> tuple[Array, Array, Array]:
-    """The gradients of p, of q and of the initial state."""
-    (batch, steps, hidden), dtype = notes.h_before.shape, notes.h_before.dtype
+    """The gradients of p = x·W_ih + b, of q = h·W_hh, and of the initial state."""
+    (batch, steps, hidden), dtype = saved.h_before.shape, saved.h_before.dtype
     columns = GATES[cell] * hidden
 
     allocate = empty if lengths is None else zeros
     d_projected = allocate((batch, steps, columns), dtype)
-    own_d_q = allocate(d_projected.shape, dtype) if cell == "gru" else None
+    d_q = allocate(d_projected.shape, dtype) if cell == "gru" else None
 
     if width := _width(w_hh):
         d_initial = empty((batch, STATES[cell], hidden), dtype)
-        arrays = (d_history, notes.memos, w_hh, lengths, d_projected, own_d_q, d_initial)
+        arrays = (d_history, saved.cells, w_hh, lengths, d_projected, d_q, d_initial)
         launch = _kernel("backward_sequence", cell, w_hh)
         launch((batch,), (width, GATES[cell]), *arrays, reverse, steps, hidden)
     else:
         d_history, d_state = contiguous(d_history), d_history[:, steps:].transpose(1, 0, 2).copy()
         dq_now, through_q = empty((batch, columns), dtype), None
         launch = _kernel("backward_step", cell, w_hh)
-        for t in _times(steps, not reverse):
-            given = (d_history, notes.memos, through_q, d_state, lengths)
-            launch.for_each(batch * hidden, *given, d_projected, own_d_q, dq_now, t, steps, hidden)
+        for t in range(steps) if reverse else reversed(range(steps)):
+            given = (d_history, saved.cells, through_q, d_state, lengths)
+            launch.for_each(batch * hidden, *given, d_projected, d_q, dq_now, t, steps, hidden)
             through_q = matmul(dq_now, w_hh.T)
         if through_q is not None:
             d_state[0] += through_q
         d_initial = d_state.transpose(1, 0, 2)
-    return d_projected, d_projected if own_d_q is None else own_d_q, d_initial
+    return d_projected, d_projected if d_q is None else d_q, d_initial
 
 
 def _width(w_hh: Array) -> int | None:
@@ -137,15 +139,5 @@ def _width(w_hh: Array) -> int | None:
 
 
 def _kernel(name: str, cell: str, w_hh: Array) -> Kernel:
-    width = _width(w_hh) or 16  # the step kernels make no use of it
+    width = _width(w_hh) or 16  # the step kernels ignore it, but the file must compile
     return kernel("recurrent.cu", name, w_hh.dtype, GATES=GATES[cell], WIDTH=width)
-
-
-def _times(steps: int, backwards: bool) -> range:
-    return range(steps)[:: -1 if backwards else 1]
-
-
-def _check(cell: str, w_hh: Array, lengths: Array | None, batch: int, dtype: Any) -> None:
-    expect("w_hh", w_hh, (len(w_hh), GATES[cell] * len(w_hh)), dtype)
-    if lengths is not None:
-        expect("the lengths", lengths, (batch,), np.int64)

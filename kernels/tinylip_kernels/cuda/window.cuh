@@ -1,4 +1,4 @@
-// Positions in three dimensions, and how a kernel slides over them.
+// Positions in three dimensions, and how a filter or a pooling window slides over them.
 #ifndef WINDOW_CUH
 #define WINDOW_CUH
 #include "common.cuh"
@@ -10,9 +10,9 @@ INLINE Point operator-(Point a, Point b) { return {a.t - b.t, a.h - b.h, a.w - b
 INLINE Point operator*(Point a, Point b) { return {a.t * b.t, a.h * b.h, a.w * b.w}; }
 INLINE Point operator/(Point a, Point b) { return {a.t / b.t, a.h / b.h, a.w / b.w}; }
 INLINE bool operator==(Point a, Point b) { return a.t == b.t && a.h == b.h && a.w == b.w; }
-INLINE Point least(Point a, Point b) { return {min(a.t, b.t), min(a.h, b.h), min(a.w, b.w)}; }
-INLINE Point most(Point a, Point b) { return {max(a.t, b.t), max(a.h, b.h), max(a.w, b.w)}; }
-INLINE Point everywhere(int value) { return {value, value, value}; }
+INLINE Point min_each(Point a, Point b) { return {min(a.t, b.t), min(a.h, b.h), min(a.w, b.w)}; }
+INLINE Point max_each(Point a, Point b) { return {max(a.t, b.t), max(a.h, b.h), max(a.w, b.w)}; }
+INLINE Point all_axes(int value) { return {value, value, value}; }
 INLINE int volume(Point size) { return size.t * size.h * size.w; }
 
 // Read as unsigned, a negative number is huge, so one comparison checks both ends of an axis.
@@ -20,17 +20,17 @@ INLINE bool inside(Point p, Point size) {
   return ((unsigned)p.t < size.t) & ((unsigned)p.h < size.h) & ((unsigned)p.w < size.w);
 }
 
-// The row-major number of position p in the given sample, and its inverse, which leaves the
-// sample in `index`.
+// The flat index of [sample, p.t, p.h, p.w] in a row-major array (samples, size.t, size.h, size.w).
 INLINE int flatten(int sample, Point p, Point size) {
   return ((sample * size.t + p.t) * size.h + p.h) * size.w + p.w;
 }
-INLINE Point peel(int& index, Point size) {
-  int w = peel(index, size.w), h = peel(index, size.h), t = peel(index, size.t);
+// The inverse: it returns p, and leaves the sample in `index`.
+INLINE Point pop_index(int& index, Point size) {
+  int w = pop_index(index, size.w), h = pop_index(index, size.h), t = pop_index(index, size.t);
   return {t, h, w};
 }
 INLINE Point unflatten(int index, Point size) {
-  int w = peel(index, size.w), h = peel(index, size.h);
+  int w = pop_index(index, size.w), h = pop_index(index, size.h);
   return {index, h, w};
 }
 
@@ -46,15 +46,16 @@ INLINE void for_each_point(Point first, Point last, Visit visit) {
 struct Window {
   Point size, kernel, stride, dilation, padding, out;
 
+  // The input position that tap 0 of this output reads.
   INLINE Point corner(Point output) const { return output * stride - padding; }
 
-  // The first and last outputs whose span includes an input position.
-  INLINE Point first_reader(Point p) const {
-    Point span = (kernel - everywhere(1)) * dilation;
-    return (most(p + padding - span, everywhere(0)) + stride - everywhere(1)) / stride;
+  // The first and last outputs whose window covers input position p.
+  INLINE Point first_output(Point p) const {
+    Point span = (kernel - all_axes(1)) * dilation;
+    return (max_each(p + padding - span, all_axes(0)) + stride - all_axes(1)) / stride;
   }
-  INLINE Point last_reader(Point p) const {
-    return least((p + padding) / stride, out - everywhere(1));
+  INLINE Point last_output(Point p) const {
+    return min_each((p + padding) / stride, out - all_axes(1));
   }
 };
 
