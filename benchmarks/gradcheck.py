@@ -38,7 +38,7 @@ def torch_conv3d(x: Any, w: Any) -> Any:
 
 
 def seconds(check: Callable[[], Any], repeats: int) -> float:
-    """The best time. With more than one run, the first one's loading does not count."""
+    """The best time. With several runs, that leaves out the first one's loading of kernels."""
     times = []
     for _ in range(repeats):
         start = perf_counter()

@@ -16,7 +16,7 @@ SECONDS = {"steps": 1.0, "inference": 0.3, "kernels": 0.12, "random": 0.3, "inte
 DEFAULT_ENGINES = [
     ENGINES["tinylip"],
     ENGINES["torch"],
-    replace(ENGINES["jax"], sits_out=(tl.nn.Conv3D, tl.nn.ConvTranspose3D)),
+    replace(ENGINES["jax"], skipped_layers=(tl.nn.Conv3D, tl.nn.ConvTranspose3D)),
 ]
 
 
@@ -33,7 +33,8 @@ def parse(arguments: Sequence[str] | None) -> Namespace:
         help=f"{', '.join(SECONDS)}, or a Python file of your own",
     )
     add("-k", "--only", action="append", metavar="GLOB", help="only workloads with such a name")
-    add("-e", "--engines", metavar="A,B", help=f"from {', '.join(ENGINES)}; +A adds one; or all")
+    engines_help = f"from {', '.join(ENGINES)}; +A adds one; or all"
+    add("-e", "--engines", dest="engine_names", metavar="A,B", help=engines_help)
     add("-s", "--seconds", type=_positive(float), help="for each engine on each workload")
     add("-t", "--threads", type=_positive(int), help="default: all")
     add("--avx2", action="store_true", help="hold every engine to AVX2")
@@ -44,40 +45,40 @@ def parse(arguments: Sequence[str] | None) -> Namespace:
     add("--out", type=Path, metavar="FOLDER", help="write JSON, Markdown and a chart there")
     add("--publish", action="store_true", help="fill the tables in the docs and the README")
     add("--check", action="store_true", help="fail if one of the project's goals is missed")
-    given = parser.parse_intermixed_args(arguments)
-    given.threads = given.threads or tl.get_num_threads()
-    for suite in given.suites:
+    parsed = parser.parse_intermixed_args(arguments)
+    parsed.threads = parsed.threads or tl.get_num_threads()
+    for suite in parsed.suites:
         if suite not in SECONDS and not Path(suite).is_file():
             parser.error(f"{suite!r} is neither a file nor one of {', '.join(SECONDS)}")
-    if given.threads > cores():
-        parser.error(f"{given.threads} threads are more than this machine's {cores()} cores")
-    if given.avx2 and not machine.has_avx2():
+    if parsed.threads > cores():
+        parser.error(f"{parsed.threads} threads are more than this machine's {cores()} cores")
+    if parsed.avx2 and not machine.has_avx2():
         parser.error("this processor has no AVX2")
-    if given.data and not given.data.is_dir():
-        parser.error(f"{given.data} is not a folder")
-    if given.out and given.out.exists() and not given.out.is_dir():
-        parser.error(f"{given.out} is not a folder")
-    if given.publish and given.only:
+    if parsed.data and not parsed.data.is_dir():
+        parser.error(f"{parsed.data} is not a folder")
+    if parsed.out and parsed.out.exists() and not parsed.out.is_dir():
+        parser.error(f"{parsed.out} is not a folder")
+    if parsed.publish and parsed.only:
         parser.error("a published table shows the whole suite, so --publish excludes --only")
     try:
-        given.chosen, given.engines = given.engines, _engines(given.engines or "+tinylip")
+        parsed.engines = _engines(parsed.engine_names or "+tinylip")
     except ArgumentTypeError as error:
         parser.error(str(error))
-    return given
+    return parsed
 
 
-def command_for(suite: str, given: Namespace) -> str:
-    """What repeats this one suite's measurement, with no path of the user's in it."""
+def command_for(suite: str, parsed: Namespace) -> str:
+    """The command that repeats this suite's measurement. It leaves out the user's paths."""
     words = ["python", "-m", "benchmarks.race", Path(suite).name]
-    words += [word for pattern in given.only or () for word in ("-k", pattern)]
-    options = {"-e": given.chosen, "-s": given.seconds}
-    options["-t"] = given.threads < cores() and given.threads
+    words += [word for pattern in parsed.only or () for word in ("-k", pattern)]
+    options = {"-e": parsed.engine_names, "-s": parsed.seconds}
+    options["-t"] = parsed.threads < cores() and parsed.threads
     if suite == "random":
-        options |= {"--seed": str(given.seed), "--count": given.count}
+        options |= {"--seed": str(parsed.seed), "--count": parsed.count}
     if suite == "interfaces":
-        options["--data"] = given.data and given.data.resolve().name
+        options["--data"] = parsed.data and parsed.data.resolve().name
     words += [str(word) for flag, value in options.items() if value for word in (flag, value)]
-    return shlex.join(words + ["--avx2"] * given.avx2 + ["--fresh"] * given.fresh)
+    return shlex.join(words + ["--avx2"] * parsed.avx2 + ["--fresh"] * parsed.fresh)
 
 
 def _engines(names: str) -> list[Engine]:

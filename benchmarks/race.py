@@ -17,61 +17,61 @@ from benchmarks.harness.results import Report, Row
 from benchmarks.harness.track import Track
 from benchmarks.options import SECONDS, command_for, parse
 from benchmarks.suites import Suite
-from benchmarks.suites.drawn import drawn
 from benchmarks.suites.interfaces import Interfaces
 from benchmarks.suites.kernels import KERNELS
 from benchmarks.suites.models import INFERENCE, STEPS
+from benchmarks.suites.random_models import random_models
 
-BUSY = 0.1  # of the processor's time, in other programs
+BUSY = 0.1  # the machine counts as busy if other programs use this fraction of the processor
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """The exit status is 1 if an engine of ours failed, or `--check` or `--publish` did."""
-    given = parse(arguments)
-    return int(any([_conclude(_race(suite, given), given) for suite in given.suites]))
+    options = parse(arguments)
+    return int(any([_finish(_race(suite, options), options) for suite in options.suites]))
 
 
-def _race(suite: str, given: Namespace) -> Report:
-    held = given.threads, given.avx2
-    peak, described = machine.peak(*held), machine.describe(given.avx2)
-    report = Report(Path(suite).stem, command_for(suite, given), *held, peak, described)
+def _race(suite: str, options: Namespace) -> Report:
+    limits = options.threads, options.avx2
+    peak, described = machine.peak(*limits), machine.describe(options.avx2)
+    report = Report(Path(suite).stem, command_for(suite, options), *limits, peak, described)
     print(f"{report.suite}: median, spread, share of peak, speed-up over the fastest peer")
-    started, foreign = perf_counter(), machine.foreign_seconds()
-    with Track(given.engines, *held) as track:
-        for row in _rows(suite, track, given):
+    started, others_before = perf_counter(), machine.others_cpu_seconds()
+    with Track(options.engines, *limits) as track:
+        for row in _rows(suite, track, options):
             report.rows.append(row)
-            if given.out:  # so that a race which is cut short keeps what it has measured
-                output.save(report, given.out)
+            if options.out:  # so that a race which is cut short keeps what it has measured
+                output.save(report, options.out)
             print(tables.line(report, row), flush=True)
     if not report.rows:
-        sys.exit(f"Error: nothing in {suite} matches {' or '.join(given.only)}")
+        sys.exit(f"Error: nothing in {suite} matches {' or '.join(options.only)}")
     available = (perf_counter() - started) * (os.cpu_count() or 1)
-    report.disturbance = max(machine.foreign_seconds() - foreign, 0) / available
-    report.peak = max(peak, machine.peak(*held))
+    report.disturbance = max(machine.others_cpu_seconds() - others_before, 0) / available
+    report.peak = max(peak, machine.peak(*limits))
     return report
 
 
-def _rows(suite: str, track: Track, given: Namespace) -> Iterator[Row]:
+def _rows(suite: str, track: Track, options: Namespace) -> Iterator[Row]:
     def wanted(name: str) -> bool:
-        return not given.only or any(fnmatchcase(name, pattern) for pattern in given.only)
+        return not options.only or any(fnmatchcase(name, pattern) for pattern in options.only)
 
-    seconds = given.seconds or SECONDS.get(suite, 0.5)
+    seconds = options.seconds or SECONDS.get(suite, 0.5)
     if suite == "interfaces":
         with TemporaryDirectory() as scratch:
-            yield from Interfaces(track, seconds, given.data, Path(scratch)).rows(wanted)
+            yield from Interfaces(track, seconds, options.data, Path(scratch)).rows(wanted)
         return
     tl.manual_seed(0)
-    for name, workload in _workloads(suite, given).items():
+    for name, workload in _workloads(suite, options).items():
         if wanted(name):
             tl.manual_seed(0)
             yield track.race(name, workload() if callable(workload) else workload, seconds)
-            if given.fresh:
+            if options.fresh:
                 track.close()
 
 
-def _workloads(suite: str, given: Namespace) -> Suite:
+def _workloads(suite: str, options: Namespace) -> Suite:
     if suite == "random":
-        return drawn(given.seed, given.count)
+        return random_models(options.seed, options.count)
     if suite in SECONDS:
         return {"steps": STEPS, "inference": INFERENCE, "kernels": KERNELS}[suite]
     sys.path.append(str(Path(suite).resolve().parent))  # for the modules beside it
@@ -79,19 +79,20 @@ def _workloads(suite: str, given: Namespace) -> Suite:
     return workloads or sys.exit(f"Error: {suite} must define SUITE, a dict of workloads by name")
 
 
-def _conclude(report: Report, given: Namespace) -> bool:
+def _finish(report: Report, options: Namespace) -> bool:
+    """Print, save and publish the report. Return whether the command should fail."""
     missed = list(goals.misses(report))
     print("", *tables.summary(report), *(f"Missed {miss}" for miss in missed), sep="\n")
     print(tables.method(report), end="\n\n")
     if busy := (report.disturbance or 0) > BUSY:
         print("The machine was busy, which slows some engines far more than others. Race again.\n")
     broken = any(e.failure and not e.peer for row in report.rows for e in row.entries.values())
-    if given.out:
-        output.save(report, given.out)
-    if given.publish:
+    if options.out:
+        output.save(report, options.out)
+    if options.publish:
         pages = [] if broken or busy else output.publish(report, ROOT)
         print(f"Pages updated: {', '.join(page.name for page in pages) or 'none'}\n")
-    return broken or (busy and (given.publish or given.check)) or (given.check and bool(missed))
+    return broken or (busy and options.publish) or (options.check and (busy or bool(missed)))
 
 
 if __name__ == "__main__":

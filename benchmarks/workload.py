@@ -25,14 +25,14 @@ Task = Literal[
 ]
 WHOLE_PASSES = "step", "inference", "forward"  # the tasks that a GPU may replay as a CUDA graph
 
-# Adam costs the same at any rate. At a real one, a model would learn its one batch by heart in
-# mid-race, and the timings would be of vanishing gradients and not of what was checked.
+# Adam costs the same at any learning rate. At a usual one, the model would soon memorize its one
+# batch. Its gradients would then vanish, and the work timed would not be the work that was checked.
 LEARNING_RATE = 1e-7
 
 
 @dataclass(frozen=True)
 class Workload:
-    """`own` holds further contestants by name, as functions on NumPy arrays.
+    """`own` holds a user's own kernels by name, as functions on NumPy arrays.
 
     They are called as f(x, *weights) -> y or, if the task has a backward pass, as
     f(dy, x, *weights) -> the task's gradients, with that of x first.
@@ -68,8 +68,8 @@ class Workload:
     def has(self, *kinds: type) -> bool:
         return any(isinstance(layer, kinds) for layer in self.model.named_modules().values())
 
-    def repeatable(self) -> Workload:
-        """This workload without dropout, whose masks no two engines would agree on."""
+    def without_dropout(self) -> Workload:
+        """The workload to check, since no two engines draw the same dropout masks."""
         if self.task == "inference" or not self.has(nn.Dropout):
             return self
         model = deepcopy(self.model)
@@ -84,7 +84,7 @@ def noise(*shape: int, seed: int = 0) -> Array:
 
 
 def perturbed(model: nn.Module) -> nn.Module:
-    """Move biases and statistics off their initial 0 or 1, where ignoring them goes unnoticed."""
+    """Add noise to biases and statistics. At 0 or 1, a kernel that ignores them would pass."""
     state = {name: x.numpy() for name, x in model.state_dict().items()}
     for seed, array in enumerate(state.values()):
         if array.ndim == 1 and array.dtype.kind == "f":
@@ -110,10 +110,10 @@ def layers_of(model: Any) -> Iterator[Any]:
 
 
 class SpelledOut(nn.Module):
-    """A module with a `forward` of its own, and the same computation as a row of its layers.
+    """A module with its own `forward`, together with a list of layers that computes the same.
 
-    tinylip runs the module and the peers translate the row, so the check proves them equal. The
-    row may hold plain functions, written in what every engine's arrays have in common.
+    tinylip runs the module, and the peers run the list, so the check shows that the two are equal.
+    The list may hold plain functions, if they work on every engine's arrays: see `library_of`.
     """
 
     def __init__(self, module: nn.Module, *layers: Callable[[Any], Any]) -> None:
@@ -124,7 +124,7 @@ class SpelledOut(nn.Module):
 
 
 def library_of(x: Any) -> Any:
-    """Where a plain function finds `concatenate`, `tanh` and the like for this kind of array."""
+    """The module that has `concatenate`, `tanh` and so on for this kind of array."""
     if isinstance(x, Tensor):
         return ops
     return x.__array_namespace__() if hasattr(x, "__array_namespace__") else sys.modules["torch"]

@@ -1,7 +1,6 @@
-"""The contestants. Each is an environment and a module, which has two functions.
+"""The engines. Each runs in a worker process, from a module that has two functions.
 
-`start(**options)` runs once in the engine's process, and `variants(workload, **options)` for each
-workload.
+`start(**options)` runs once, and `variants(workload, **options)` runs for each workload.
 """
 
 import os
@@ -14,9 +13,9 @@ from tinylip_kernels import Array
 
 
 class Runner(NamedTuple):
-    """`call` is what gets timed, with `wait` for a device to finish.
+    """`call` is what gets timed. On a GPU, `wait` then waits for the work to finish.
 
-    `read` turns the first call's result into arrays in tinylip's layout.
+    `read` turns a call's result into NumPy arrays in tinylip's layout, so that it can be checked.
     """
 
     call: Callable[[], Any]
@@ -24,7 +23,16 @@ class Runner(NamedTuple):
     wait: Callable[[], Any] | None = None
 
 
-# The ways in which an engine can do a workload, by name. It races with the fastest.
+def training_step(model: Any, optimizer: Any, x: Any) -> Any:
+    """The same lines work in tinylip and in PyTorch. The model's last layer is its loss."""
+    optimizer.zero_grad()
+    loss = model(x)
+    loss.backward()
+    optimizer.step()
+    return loss
+
+
+# The ways in which an engine can run a workload, such as "eager" and "graph". The fastest is timed.
 Variants = dict[str, Callable[[], Runner]]
 
 
@@ -32,12 +40,12 @@ Variants = dict[str, Callable[[], Runner]]
 class Engine:
     name: str
     module: str
-    needs: tuple[str, ...] = ()
+    needs: tuple[str, ...] = ()  # packages
     options: Mapping[str, Any] = field(default_factory=dict)
     environment: Mapping[str, str] = field(default_factory=dict)
     peer: bool = True
-    slack: float = 1  # widens the tolerances, for an engine that rounds more than float32 does
-    sits_out: tuple[type, ...] = ()  # workloads with any such layer are not run
+    tolerance_factor: float = 1  # above 1 for an engine that rounds more than float32 does
+    skipped_layers: tuple[type, ...] = ()  # it does not run workloads that have such a layer
 
     @property
     def device(self) -> str:
@@ -53,6 +61,7 @@ class Engine:
 KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
 
 TUNED: dict[str, Any] = {"tuned": True}
+TUNED_CUDA, TF32 = TUNED | {"device": "cuda"}, {"tf32": True}
 OURS, OWN, TORCH, JAX = (f"{__name__}.{name}" for name in ("ours", "own", "pytorch", "xla"))
 ENGINES = {
     engine.name: engine
@@ -64,11 +73,9 @@ ENGINES = {
         Engine("torch-compiled", TORCH, ("torch",), TUNED | {"compiled": True}, KEEP_MEMORY),
         Engine("jax", JAX, ("jax", "optax"), {}, KEEP_MEMORY | {"JAX_PLATFORMS": "cpu"}),
         Engine("tinylip-cuda", OURS, ("cupy",), {"device": "cuda"}, peer=False),
-        Engine("torch-cuda-eager", TORCH, ("torch",), TUNED | {"device": "cuda", "graphs": False}),
-        Engine("torch-cuda", TORCH, ("torch",), TUNED | {"device": "cuda"}),
-        Engine(
-            "torch-cuda-tf32", TORCH, ("torch",), TUNED | {"device": "cuda", "tf32": True}, slack=20
-        ),
+        Engine("torch-cuda-eager", TORCH, ("torch",), TUNED_CUDA | {"graphs": False}),
+        Engine("torch-cuda", TORCH, ("torch",), TUNED_CUDA),
+        Engine("torch-cuda-tf32", TORCH, ("torch",), TUNED_CUDA | TF32, tolerance_factor=20),
     ]
 }
 
@@ -86,7 +93,7 @@ THREADS = "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_N
 
 
 def environment(threads: int, avx2: bool) -> dict[str, str]:
-    """The caller's environment, less any setting that would favour or hold back one side."""
+    """The caller's environment, without settings that would speed up or slow down one engine."""
     unwanted = {*AVX2, *KEEP_MEMORY, "OPENBLAS_L2_SIZE"}
     kept = {name: value for name, value in os.environ.items() if name not in unwanted}
     return kept | dict.fromkeys(THREADS, str(threads)) | (AVX2 if avx2 else {})

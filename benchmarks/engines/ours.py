@@ -9,18 +9,18 @@ from importlib import import_module
 from typing import Any
 
 import tinylip as tl
-from benchmarks.engines import Runner, Variants
+from benchmarks.engines import Runner, Variants, training_step
 from benchmarks.workload import LEARNING_RATE, WHOLE_PASSES, Workload, upstream
 from tinylip.training.capture import capture
 from tinylip_kernels import Array
 from tinylip_kernels.backends import load
 
-_for_life = ExitStack()
+_never_closed = ExitStack()  # keeps the chosen back end in use until the process ends
 
 
 def start(backend: str = "cpu", device: str = "cpu") -> None:
-    load(backend if device == "cpu" else device)  # counted as import, as the peers' libraries are
-    _for_life.enter_context(tl.use_backend(backend))
+    load(backend if device == "cpu" else device)  # like a peer's import, this is not timed
+    _never_closed.enter_context(tl.use_backend(backend))
     tl.Tensor(0.0).to(device)
 
 
@@ -44,25 +44,15 @@ def runner(workload: Workload, device: str = "cpu", graph: bool = False) -> Runn
     weights = list(workload.weights.values())
     wanted = [x] * x.requires_grad + weights
 
-    def bound(function: Callable[[tl.Tensor], Any]) -> Callable[[], Any]:
+    def on_input(function: Callable[[tl.Tensor], Any]) -> Callable[[], Any]:
         return partial(capture(function) if graph else function, x)
 
-    def named(gradients: list[Any]) -> dict[str, Array]:
+    def by_name(gradients: Any) -> dict[str, Array]:
         return dict(zip(workload.gradient_names, (g.numpy() for g in gradients), strict=True))
 
     if task == "step":
-        optimizer = tl.optim.Adam(weights, lr=LEARNING_RATE)
-
-        def step(x: tl.Tensor) -> Any:
-            optimizer.zero_grad()
-            loss = model(x)
-            loss.backward()
-            optimizer.step()
-            return loss
-
-        return Runner(
-            bound(step), lambda loss: {"loss": loss.numpy()} | named([w.grad for w in weights])
-        )
+        step = on_input(partial(training_step, model, tl.optim.Adam(weights, lr=LEARNING_RATE)))
+        return Runner(step, lambda loss: {"loss": loss.numpy()} | by_name(w.grad for w in weights))
 
     if not wanted:
 
@@ -70,7 +60,7 @@ def runner(workload: Workload, device: str = "cpu", graph: bool = False) -> Runn
             with tl.no_grad():
                 return model(x)
 
-        return Runner(bound(forward), lambda y: {"output": y.numpy()})
+        return Runner(on_input(forward), lambda y: {"output": y.numpy()})
 
     if not weights:
         for w in model.parameters():
@@ -78,5 +68,5 @@ def runner(workload: Workload, device: str = "cpu", graph: bool = False) -> Runn
     y = model(x)
     dy = tl.Tensor(upstream(y.shape)).to(device)
     if task == "forward and backward":
-        return Runner(lambda: tl.grad(model(x), wanted, upstream=dy), named)
-    return Runner(partial(tl.grad, y, wanted, upstream=dy, retain_graph=True), named)
+        return Runner(lambda: tl.grad(model(x), wanted, upstream=dy), by_name)
+    return Runner(partial(tl.grad, y, wanted, upstream=dy, retain_graph=True), by_name)

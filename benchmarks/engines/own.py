@@ -12,7 +12,7 @@ from tinylip_kernels import Array
 
 
 def start(name: str) -> None:
-    """Whatever the kernel imports arrives with the workload."""
+    """Nothing to do: unpickling the workload imports what the kernel needs."""
 
 
 def variants(workload: Workload, name: str) -> Variants:

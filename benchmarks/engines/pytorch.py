@@ -8,18 +8,14 @@ from typing import Any
 
 import torch
 
-from benchmarks.engines import Runner, Variants
-from benchmarks.engines.torch_layers import Translation
+from benchmarks.engines import Runner, Variants, training_step
+from benchmarks.engines.torch_layers import CHANNELS_FIRST, TorchModel
 from benchmarks.workload import CTC, LEARNING_RATE, WHOLE_PASSES, Workload, upstream
-from tinylip import nn
-from tinylip.nn.conv import Conv, ConvTranspose, Pool
 from tinylip_kernels import Array
-
-SPATIAL = Conv, ConvTranspose, Pool, nn.BatchNorm
 
 
 def start(tuned: bool = False, device: str = "cpu", tf32: bool = False, **_: Any) -> None:
-    import_module("torch._dynamo")  # or the first optimizer is charged the time and memory for it
+    import_module("torch._dynamo")  # or its time and memory would count for the first optimizer
     torch.set_flush_denormal(tuned)
     if device == "cuda":
         torch.cuda.init()
@@ -36,20 +32,20 @@ def variants(
     **_: Any,
 ) -> Variants:
     build = partial(runner, workload, tuned, compiled)
-    found: Variants = {"": partial(build, False)}
-    if tuned and workload.has(*SPATIAL):  # channels-last wins in most kernels, but not in all
-        found = {"channels last": partial(build, True), "channels first": partial(build, False)}
+    layouts: Variants = {"": partial(build, False)}
+    if tuned and workload.has(*CHANNELS_FIRST):  # neither memory format is always the faster
+        layouts = {"channels last": partial(build, True), "channels first": partial(build, False)}
     if device == "cpu":
         if tuned and not compiled and workload.task == "inference":
-            found["frozen TorchScript"] = partial(build, True, scripted=True)
-        return found
-    eager = {f"{name} eager".strip(): partial(_on_gpu, each, False) for name, each in found.items()}
-    replayed = {
-        f"{name} graph".strip(): partial(_on_gpu, each, True) for name, each in found.items()
-    }
+            layouts["frozen TorchScript"] = partial(build, True, scripted=True)
+        return layouts
     # PyTorch's CTC loss reads its lengths on the host, which a CUDA graph cannot do.
     recordable = graphs and workload.task in WHOLE_PASSES and not workload.has(CTC)
-    return {**eager, **(replayed if recordable else {})}
+    return {
+        f"{name} {mode}".strip(): partial(_on_gpu, each, graphed=mode == "graph")
+        for mode in (["eager", "graph"] if recordable else ["eager"])
+        for name, each in layouts.items()
+    }
 
 
 def _on_gpu(build: Callable[[], Runner], graphed: bool) -> Runner:
@@ -68,7 +64,7 @@ def _on_gpu(build: Callable[[], Runner], graphed: bool) -> Runner:
 
     def replay() -> Any:
         graph.replay()
-        return call  # which owns the tensors that the graph works on
+        return call  # this reference keeps alive the tensors that the graph uses
 
     return Runner(replay, lambda _: results, torch.cuda.synchronize)
 
@@ -76,22 +72,22 @@ def _on_gpu(build: Callable[[], Runner], graphed: bool) -> Runner:
 def runner(
     workload: Workload, tuned: bool, compiled: bool, channels_last: bool, scripted: bool = False
 ) -> Runner:
-    task, twin = workload.task, Translation(workload, tuned, channels_last)
-    model: Any = twin.model
+    task, translated = workload.task, TorchModel(workload, tuned, channels_last)
+    model: Any = translated.model
     if compiled:
         torch.compiler.reset()
-        torch._functorch.config.donated_buffer = task == "step"  # the others reuse their graph
+        torch._functorch.config.donated_buffer = task == "step"  # other tasks reuse the graph
         model = torch.compile(model, dynamic=False)
-    x = twin.input(workload.x).requires_grad_(workload.needs_input_gradient)
+    x = translated.input(workload.x).requires_grad_(workload.needs_input_gradient)
     if scripted:
         with warnings.catch_warnings(action="ignore"):  # deprecated, but quickest on small models
             model = torch.jit.optimize_for_inference(torch.jit.trace(model, x, check_trace=False))
-    counterparts = [twin.counterparts[w] for w in workload.weights.values()]
+    counterparts = [translated.counterparts[w] for w in workload.weights.values()]
     weights = [weight.requires_grad_() for weight, _ in counterparts]
     wanted = [x] * x.requires_grad + weights
-    restorers = [twin.restore_input] * x.requires_grad + [restore for _, restore in counterparts]
+    restorers = [translated.restore_input] * x.requires_grad + [view for _, view in counterparts]
 
-    def named(gradients: Any) -> dict[str, Array]:
+    def by_name(gradients: Any) -> dict[str, Array]:
         triples = zip(workload.gradient_names, restorers, gradients, strict=True)
         return {name: restore(g).numpy(force=True) for name, restore, g in triples}
 
@@ -99,16 +95,9 @@ def runner(
         optimizer = torch.optim.Adam(
             weights, lr=LEARNING_RATE, fused=tuned or None, capturable=x.is_cuda
         )
-
-        def step() -> Any:
-            optimizer.zero_grad()
-            loss = model(x)
-            loss.backward()
-            optimizer.step()
-            return loss
-
+        step = partial(training_step, model, optimizer, x)
         return Runner(
-            step, lambda loss: {"loss": loss.numpy(force=True)} | named(w.grad for w in weights)
+            step, lambda loss: {"loss": loss.numpy(force=True)} | by_name(w.grad for w in weights)
         )
 
     if not wanted:
@@ -117,11 +106,12 @@ def runner(
             with torch.inference_mode() if tuned else torch.no_grad():
                 return model(x)
 
-        return Runner(forward, lambda y: {"output": twin.restore_output(y).numpy(force=True)})
+        return Runner(forward, lambda y: {"output": translated.restore_output(y).numpy(force=True)})
 
     y = model(x)
     dy = torch.empty_like(y)
-    twin.restore_output(dy).copy_(torch.from_numpy(upstream(twin.restore_output(y).shape)))
+    dy_in_our_layout = translated.restore_output(dy)  # a view
+    dy_in_our_layout.copy_(torch.from_numpy(upstream(dy_in_our_layout.shape)))
     if task == "forward and backward":
-        return Runner(lambda: torch.autograd.grad(model(x), wanted, dy), named)
-    return Runner(partial(torch.autograd.grad, y, wanted, dy, retain_graph=True), named)
+        return Runner(lambda: torch.autograd.grad(model(x), wanted, dy), by_name)
+    return Runner(partial(torch.autograd.grad, y, wanted, dy, retain_graph=True), by_name)

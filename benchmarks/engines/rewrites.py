@@ -12,21 +12,16 @@ from tinylip.nn.conv import Conv, MaxPool
 
 def tuned_layers(workload: Workload) -> list[Any]:
     layers = list(layers_of(workload.model))
-    return _pool_before_relu(
-        _without_batch_norm(layers) if workload.task == "inference" else layers
-    )
-
-
-def _pool_before_relu(layers: list[Any]) -> list[Any]:
-    """The two commute, and after the pool the ReLU has far fewer elements to visit."""
-    layers = list(layers)
-    for at in range(len(layers) - 1):
-        if isinstance(layers[at], nn.ReLU) and isinstance(layers[at + 1], MaxPool):
-            layers[at], layers[at + 1] = layers[at + 1], layers[at]
+    if workload.task == "inference":
+        layers = _fold_batch_norm(layers)
+    # ReLU and max pooling commute, and after the pool the ReLU has far fewer elements to visit.
+    for i in range(len(layers) - 1):
+        if isinstance(layers[i], nn.ReLU) and isinstance(layers[i + 1], MaxPool):
+            layers[i], layers[i + 1] = layers[i + 1], layers[i]
     return layers
 
 
-def _without_batch_norm(layers: list[Any]) -> list[Any]:
+def _fold_batch_norm(layers: list[Any]) -> list[Any]:
     """For inference, fold each batch norm that follows a convolution into its weights."""
     kept: list[Any] = []
     for layer in layers:

@@ -17,13 +17,14 @@ from tinylip_kernels import Array
 
 Rearrange = Callable[[torch.Tensor], torch.Tensor]
 ANY_LAYOUT = nn.ReLU, nn.Sigmoid, nn.Tanh, nn.Dropout
+CHANNELS_FIRST = Conv, ConvTranspose, Pool, nn.BatchNorm
 
 
-def to_first(x: torch.Tensor) -> torch.Tensor:
+def to_nchw(x: torch.Tensor) -> torch.Tensor:
     return x.movedim(-1, 1) if x.ndim > 2 else x
 
 
-def to_last(x: torch.Tensor) -> torch.Tensor:
+def to_nhwc(x: torch.Tensor) -> torch.Tensor:
     return x.movedim(1, -1) if x.ndim > 2 else x
 
 
@@ -37,64 +38,68 @@ class Apply(torch.nn.Module):  # type: ignore[misc]
         self.forward = function
 
 
-class Translation:
-    """PyTorch's convolutions index channels first, however the memory is laid out.
+class TorchModel:
+    """PyTorch's convolutions take (N, C, H, W) however memory is laid out, and ours (N, H, W, C).
 
-    The axes are moved only where a run of such layers starts or ends, and the input is handed
-    over as the first layer wants it, so that no conversion of ours is on PyTorch's clock.
+    The axes are moved only before and after a series of CHANNELS_FIRST layers. The input is given
+    in the layout that the first layer wants, so that converting it is not timed.
     """
 
     def __init__(self, workload: Workload, tuned: bool, channels_last: bool) -> None:
         self.tuned, self.channels_last = tuned, channels_last
+        # For each of our weights: PyTorch's tensor, and the function that views it in our layout.
         self.counterparts: dict[Tensor, tuple[torch.Tensor, Rearrange]] = {}
         layers = tuned_layers(workload) if tuned else list(layers_of(workload.model))
         self.model = torch.nn.Sequential()
-        first = self.starts_first = _wants_channels_first(layers[0])
+        is_nchw = self.starts_nchw = isinstance(layers[0], CHANNELS_FIRST)
         previous = None
         for layer, shape in with_shapes(layers, workload.x.shape):
-            if not isinstance(layer, ANY_LAYOUT) and _wants_channels_first(layer) != first:
-                first = not first
-                self.model.append(Apply(self._laid_out if first else to_last))
-            self.model.append(self._twin(layer, len(shape), previous))
+            if not isinstance(layer, ANY_LAYOUT) and isinstance(layer, CHANNELS_FIRST) != is_nchw:
+                is_nchw = not is_nchw
+                self.model.append(Apply(self._to_nchw_in_format if is_nchw else to_nhwc))
+            self.model.append(self._translate(layer, len(shape), previous))
             previous = layer
         self.model.requires_grad_(False).train(workload.task != "inference")
-        self.restore_input = to_last if self.starts_first else unchanged
-        self.restore_output = to_last if first else unchanged
+        self.restore_input = to_nhwc if self.starts_nchw else unchanged
+        self.restore_output = to_nhwc if is_nchw else unchanged
 
     def input(self, array: Array) -> torch.Tensor:
         x = torch.tensor(array)
-        if self.starts_first and not self.channels_last:
+        if self.starts_nchw and not self.channels_last:
             # With one channel, contiguous() keeps the strides that select channels-last kernels.
-            return to_first(x).clone(memory_format=torch.contiguous_format)
-        return to_first(x) if self.starts_first else x
+            return to_nchw(x).clone(memory_format=torch.contiguous_format)
+        return to_nchw(x) if self.starts_nchw else x
 
-    def _laid_out(self, x: torch.Tensor) -> torch.Tensor:
-        return to_first(x.contiguous()) if self.channels_last else to_first(x).contiguous()
+    def _to_nchw_in_format(self, x: torch.Tensor) -> torch.Tensor:
+        if self.channels_last:
+            return to_nchw(x.contiguous())
+        return to_nchw(x).contiguous()
 
-    def _twin(self, layer: Any, ndim: int, previous: Any) -> torch.nn.Module:
+    def _translate(self, layer: Any, ndim: int, previous: Any) -> torch.nn.Module:
         match layer:
             case Conv() | ConvTranspose():
                 return self._convolution(layer)
             case Pool():
                 kind = "MaxPool" if isinstance(layer, MaxPool) else "AvgPool"
-                how = layer.kernel, layer.stride, layer.padding
-                return _build(f"{kind}{layer.dims}d", *how, ceil_mode=layer.ceil_mode)
+                settings = layer.kernel, layer.stride, layer.padding
+                return _build(f"{kind}{layer.dims}d", *settings, ceil_mode=layer.ceil_mode)
             case Recurrent():
                 return self._recurrent(layer)
             case nn.Dense():
-                twin = torch.nn.Linear(*layer.weight.shape, bias=layer.bias is not None)
-                self._share(layer.weight, twin.weight, torch.t)
-                self._share(layer.bias, twin.bias)
-                return twin
+                module = torch.nn.Linear(*layer.weight.shape, bias=layer.bias is not None)
+                self._copy(layer.weight, module.weight, torch.t)
+                self._copy(layer.bias, module.bias)
+                return module
             case nn.BatchNorm():
                 name = f"BatchNorm{max(ndim - 2, 1)}d"
                 norm = _build(name, len(layer.weight), layer.eps, layer.momentum)
                 for part in "weight", "bias", "running_mean", "running_var":
-                    self._share(getattr(layer, part), getattr(norm, part))
+                    self._copy(getattr(layer, part), getattr(norm, part))
                 return norm
-            case nn.ReLU():  # in place, where no gradient reads what it overwrites
-                spare = isinstance(previous, Conv | ConvTranspose | Pool | nn.Dense | nn.BatchNorm)
-                return torch.nn.ReLU(inplace=self.tuned and spare)
+            case nn.ReLU():
+                # These layers do not need their own output for their backward pass.
+                inplace = self.tuned and isinstance(previous, (*CHANNELS_FIRST, nn.Dense))
+                return torch.nn.ReLU(inplace)
             case nn.Sigmoid() | nn.Tanh():
                 return _build(type(layer).__name__)
             case nn.Dropout():
@@ -110,40 +115,39 @@ class Translation:
             case SquaredError():
                 return Apply(partial(functional.mse_loss, target=_tensor(layer.targets)))
             case CTC():
-                return Apply(
-                    partial(_ctc, *map(_tensor, (layer.targets, layer.frames, layer.letters)))
-                )
+                constants = map(_tensor, (layer.targets, layer.frames, layer.letters))
+                return Apply(partial(_ctc, *constants))
             case nn.Module():
-                raise NotImplementedError(f"{type(layer).__name__} has no PyTorch twin")
+                raise NotImplementedError(f"{type(layer).__name__} has no PyTorch translation")
         return Apply(layer)  # a plain function, in the operators that all the engines share
 
     def _convolution(self, layer: Conv | ConvTranspose) -> torch.nn.Module:
         *kernel, inputs, outputs = layer.weight.shape
-        dims, how = layer.dims, {"dilation": layer.dilation, "bias": layer.bias is not None}
+        dims, settings = layer.dims, {"dilation": layer.dilation, "bias": layer.bias is not None}
         if isinstance(layer, Conv):
             name, sizes = "Conv", (inputs, outputs)
         else:
             name, sizes = "ConvTranspose", (outputs, inputs)
-            how["output_padding"] = layer.output_padding
-        twin = _build(f"{name}{dims}d", *sizes, kernel, layer.stride, layer.padding, **how)
+            settings["output_padding"] = layer.output_padding
+        module = _build(f"{name}{dims}d", *sizes, kernel, layer.stride, layer.padding, **settings)
         if self.channels_last:
-            twin.weight.data = to_first(
-                to_last(twin.weight.data).clone(memory_format=torch.contiguous_format)
-            )
-        self._share(layer.weight, twin.weight, lambda w: w.permute(*range(2, dims + 2), 1, 0))
-        self._share(layer.bias, twin.bias)
-        return twin
+            last = to_nhwc(module.weight.data).clone(memory_format=torch.contiguous_format)
+            module.weight.data = to_nchw(last)
+        self._copy(layer.weight, module.weight, lambda w: w.permute(*range(2, dims + 2), 1, 0))
+        self._copy(layer.bias, module.bias)
+        return module
 
     def _recurrent(self, layer: Recurrent) -> torch.nn.Module:
         inputs, hidden = len(layer.directions[0].w_ih), len(layer.directions[0].w_hh)
         both = len(layer.directions) == 2
-        twin = _build(layer.cell.upper(), inputs, hidden, batch_first=True, bidirectional=both)
-        for ours, (w_ih, w_hh, b_ih, b_hh) in zip(layer.directions, twin.all_weights, strict=True):
-            self._share(ours.w_ih, w_ih, torch.t)
-            self._share(ours.w_hh, w_hh, torch.t)
-            self._share(ours.bias, b_ih)
-            b_hh.data.zero_()  # of the second bias, only a GRU's last third does anything new
-            self._share(ours.b_hn, b_hh, lambda b: b[2 * hidden :])
+        module = _build(layer.cell.upper(), inputs, hidden, batch_first=True, bidirectional=both)
+        for ours, theirs in zip(layer.directions, module.all_weights, strict=True):
+            w_ih, w_hh, b_ih, b_hh = theirs
+            self._copy(ours.w_ih, w_ih, torch.t)
+            self._copy(ours.w_hh, w_hh, torch.t)
+            self._copy(ours.bias, b_ih)
+            b_hh.data.zero_()  # tinylip has one bias, and b_hn for a GRU's last gate
+            self._copy(ours.b_hn, b_hh, lambda b: b[2 * hidden :])
 
         def select(result: Any) -> Any:
             outputs, state = result
@@ -152,17 +156,13 @@ class Translation:
             h = state[0] if layer.cell == "lstm" else state
             return torch.cat(tuple(h), -1) if both else h.squeeze(0)
 
-        return torch.nn.Sequential(twin, Apply(select))
+        return torch.nn.Sequential(module, Apply(select))
 
-    def _share(self, ours: Tensor | None, theirs: Any, view: Rearrange = unchanged) -> None:
-        """`view` shows their tensor, or its gradient, in our layout."""
+    def _copy(self, ours: Tensor | None, theirs: Any, view: Rearrange = unchanged) -> None:
+        """`view` rearranges PyTorch's tensor, or its gradient, into our layout."""
         if ours is not None:
             view(theirs.data).copy_(_tensor(ours))
             self.counterparts[ours] = theirs, view
-
-
-def _wants_channels_first(layer: Any) -> bool:
-    return isinstance(layer, Conv | ConvTranspose | Pool | nn.BatchNorm)
 
 
 def _build(name: str, *arguments: Any, **options: Any) -> Any:

@@ -19,7 +19,7 @@ MOMENTUM = 0.9
 
 
 def start() -> None:
-    jax.config.update("jax_cpu_enable_async_dispatch", False)  # a hand-over costs small calls dear
+    jax.config.update("jax_cpu_enable_async_dispatch", False)  # the thread switch slows small calls
     jnp.zeros(1).block_until_ready()
 
 
@@ -34,12 +34,12 @@ def runner(workload: Workload) -> Runner:
     wanted = {name: arrays.pop(name) for name in names}
     key = jax.random.key(0)
 
-    def named(gradients: Any, scale: float = 1) -> dict[str, Array]:
+    def by_name(gradients: Any, scale: float = 1) -> dict[str, Array]:
         pairs = zip(workload.gradient_names, names, strict=True)
         return {label: np.array(gradients[name]) * scale for label, name in pairs}
 
     if workload.task == "step":
-        return _step(apply, wanted, arrays, named)
+        return _step(apply, wanted, arrays, by_name)
     if not wanted:
         return Runner(_jitted(apply, arrays, key), lambda y: {"output": np.array(y[0])})
 
@@ -51,16 +51,16 @@ def runner(workload: Workload) -> Runner:
         call = _jitted(lambda dy, *rest: pullback(*rest)(dy)[0], dy, wanted, arrays, key)
     else:  # a pullback holds what the forward pass saved, and jit takes that as arguments
         call = _jitted(lambda back, dy: back(dy)[0], jax.jit(pullback)(wanted, arrays, key), dy)
-    return Runner(call, named)
+    return Runner(call, by_name)
 
 
-def _step(apply: Any, weights: Any, fixed: Any, named: Any) -> Runner:
+def _step(apply: Any, weights: Any, fixed: Any, by_name: Any) -> Runner:
     adam, x = optax.adam(LEARNING_RATE, MOMENTUM), fixed.pop("x")
 
     @partial(jax.jit, donate_argnums=0)
     def update(state: Any, x: Any) -> Any:
         weights, fixed, moments, step = state
-        key = jax.random.fold_in(jax.random.key(0), step)  # dropped if there is no dropout
+        key = jax.random.fold_in(jax.random.key(0), step)  # XLA removes this if there is no dropout
         forward = jax.value_and_grad(lambda w: apply(w | fixed | {"x": x}, key), has_aux=True)
         (loss, statistics), gradients = forward(weights)
         changes, moments = adam.update(gradients, moments)
@@ -74,8 +74,8 @@ def _step(apply: Any, weights: Any, fixed: Any, named: Any) -> Runner:
         return loss.block_until_ready()
 
     def read(loss: Any) -> dict[str, Array]:
-        """After one step, Adam's mean is a multiple of the gradient: the step need not keep it."""
-        return {"loss": np.array(loss), **named(state[2][0].mu, 1 / (1 - MOMENTUM))}
+        """The step returns no gradient. After one step, Adam's mean is (1 − MOMENTUM) times it."""
+        return {"loss": np.array(loss), **by_name(state[2][0].mu, 1 / (1 - MOMENTUM))}
 
     return Runner(step, read)
 

@@ -36,8 +36,8 @@ def translate(workload: Workload) -> tuple[Callable[..., Any], dict[str, Array]]
     def apply(arrays: dict[str, Any], key: Any) -> tuple[Any, dict[str, Any]]:
         values: Values = {None: 0, **{x: arrays[name] for x, name in names.items()}}
         y = arrays["x"]
-        for place, layer in enumerate(layers):
-            y = _layer(layer, y, values, training, jax.random.fold_in(key, place))
+        for index, layer in enumerate(layers):
+            y = _layer(layer, y, values, training, jax.random.fold_in(key, index))
         return y, {name: values[x] for x, name in names.items() if values[x] is not arrays[name]}
 
     return apply, {"x": workload.x} | {name: x.numpy() for x, name in names.items()}
@@ -50,8 +50,8 @@ def _layer(layer: Any, x: Any, values: Values, training: bool, key: Any) -> Any:
         case Pool():
             return _pool(layer, x)
         case Recurrent():
-            ways = enumerate(layer.directions)
-            return jnp.concatenate([_scan(layer, w, x, values, bool(n)) for n, w in ways], -1)
+            directions = enumerate(layer.directions)
+            return jnp.concatenate([_scan(layer, d, x, values, i == 1) for i, d in directions], -1)
         case nn.Dense():
             return x @ values[layer.weight] + values[layer.bias]
         case nn.BatchNorm():
@@ -78,7 +78,7 @@ def _layer(layer: Any, x: Any, values: Values, training: bool, key: Any) -> Any:
                 x, jnp.zeros(x.shape[:2]), targets, jnp.zeros(targets.shape)
             ).mean()
         case nn.Module():
-            raise NotImplementedError(f"{type(layer).__name__} has no JAX twin")
+            raise NotImplementedError(f"{type(layer).__name__} has no JAX translation")
     return layer(x)
 
 
@@ -98,20 +98,20 @@ def _convolution(layer: Conv | ConvTranspose, x: Any, w: Any) -> Any:
 def _pool(layer: Pool, x: Any) -> Any:
     kernel, padding, size = _sizes(layer, "kernel"), _sizes(layer, "padding"), x.shape[1:-1]
     stride = kernel if layer.stride is None else _sizes(layer, "stride")
-    largest = isinstance(layer, MaxPool)
-    if layer.ceil_mode and not largest:
-        raise NotImplementedError("average pooling that rounds up has no JAX twin")
+    is_max = isinstance(layer, MaxPool)
+    if layer.ceil_mode and not is_max:
+        raise NotImplementedError("average pooling that rounds up has no JAX translation")
     out = output_shape(layer, x.shape)[1:-1]
     # Padding at the far end makes the last window fit exactly. A negative amount drops rows.
     axes = zip(size, out, kernel, stride, padding, strict=True)
     edges = [(0, 0), *((p, (o - 1) * s + k - n - p) for n, o, k, s, p in axes), (0, 0)]
-    fill, combine = (-np.inf, lax.max) if largest else (0.0, lax.add)
+    fill, combine = (-np.inf, lax.max) if is_max else (0.0, lax.add)
     x = lax.pad(x, np.float32(fill), [(*edge, 0) for edge in edges])
     if stride == kernel:  # as a reshape, which XLA differentiates much faster than a window
         x = x.reshape(len(x), *chain(*zip(out, kernel, strict=True)), -1)
-        return (x.max if largest else x.mean)(tuple(range(2, x.ndim - 1, 2)))
+        return (x.max if is_max else x.mean)(tuple(range(2, x.ndim - 1, 2)))
     y = lax.reduce_window(x, fill, combine, (1, *kernel, 1), (1, *stride, 1), "VALID")
-    return y if largest else y / prod(kernel)
+    return y if is_max else y / prod(kernel)
 
 
 def _batch_norm(layer: nn.BatchNorm, x: Any, values: Values, training: bool) -> Any:
@@ -126,25 +126,25 @@ def _batch_norm(layer: nn.BatchNorm, x: Any, values: Values, training: bool) -> 
     return (x - mean) * scale + values[layer.bias]
 
 
-def _scan(layer: Recurrent, way: Direction, x: Any, values: Values, reverse: bool) -> Any:
-    """The input's part of all the steps is one matrix product, outside the loop."""
+def _scan(layer: Recurrent, direction: Direction, x: Any, values: Values, reverse: bool) -> Any:
+    """x·W_ih for all the steps is one matrix product, outside the loop."""
 
     def step(state: Any, p: Any) -> Any:
-        q = state[0] @ values[way.w_hh]
+        q = state[0] @ values[direction.w_hh]
         if layer.cell == "lstm":
             i, f, g, o = jnp.split(p + q, 4, -1)
             c = jax.nn.sigmoid(f) * state[1] + jax.nn.sigmoid(i) * jnp.tanh(g)
             state = jax.nn.sigmoid(o) * jnp.tanh(c), c
         elif layer.cell == "gru":
             (p_r, p_z, p_n), (q_r, q_z, q_n) = jnp.split(p, 3, -1), jnp.split(q, 3, -1)
-            n = jnp.tanh(p_n + jax.nn.sigmoid(p_r + q_r) * (q_n + values[way.b_hn]))
+            n = jnp.tanh(p_n + jax.nn.sigmoid(p_r + q_r) * (q_n + values[direction.b_hn]))
             state = (n + jax.nn.sigmoid(p_z + q_z) * (state[0] - n),)
         else:
             state = (jnp.tanh(p + q),)
         return state, state[0]
 
-    projected = (x @ values[way.w_ih] + values[way.bias]).swapaxes(0, 1)
-    start = (jnp.zeros((len(x), len(way.w_hh))),) * STATES[layer.cell]
+    projected = (x @ values[direction.w_ih] + values[direction.bias]).swapaxes(0, 1)
+    start = (jnp.zeros((len(x), len(direction.w_hh))),) * STATES[layer.cell]
     final, outputs = lax.scan(step, start, projected, reverse=reverse)
     return outputs.swapaxes(0, 1) if layer.return_sequences else final[0]
 

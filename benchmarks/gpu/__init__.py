@@ -1,1 +1,1 @@
-"""All that needs a real GPU, as one command with a time limit: `python -m benchmarks.gpu`."""
+"""Every check that needs a real GPU, under one time limit: `python -m benchmarks.gpu`."""

@@ -14,12 +14,13 @@ from benchmarks import ROOT
 from benchmarks.gpu.runner import missing, run
 from benchmarks.gpu.stages import KERNEL_PACKAGES, stages
 
-SECONDS = 540  # leaves a minute of a ten-minute slot for starting and stopping
+SECONDS = 540  # on a GPU rented for ten minutes, this leaves one for starting and stopping
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    given = _parse(arguments)
-    every = stages(given.out.resolve(), given.data and given.data.resolve())
+    options = _parse(arguments)
+    all_stages = stages(options.out.resolve(), options.data and options.data.resolve())
+    chosen = {name: all_stages[name] for name in options.stage or all_stages}
     if absent := missing(KERNEL_PACKAGES):
         sys.exit(f"CUDA needs {' and '.join(absent)}. See docs/cuda.md for how to install.")
     from tinylip_kernels.cuda import CudaUnavailableError, use_gpu  # needs those packages
@@ -33,9 +34,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for number in signal.SIGINT, signal.SIGTERM:
         signal.signal(number, signal.default_int_handler)
     try:
-        passed = run({name: every[name] for name in given.stage or every}, given.seconds, given.out)
+        passed = run(chosen, options.seconds, options.out)
     except KeyboardInterrupt:
-        sys.exit(f"Interrupted. The results so far are in {given.out}")
+        sys.exit(f"Interrupted. The results so far are in {options.out}")
     sys.exit(0 if passed else 1)
 
 
@@ -47,16 +48,16 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     add("--data", type=Path, help="prepared clips to train on; synthetic ones by default")
     add("--seconds", type=int, default=SECONDS, help="for all stages together (%(default)s)")
     add("--out", type=Path, default=ROOT / "build" / "gpu", help="the folder for the results")
-    given = parser.parse_intermixed_args(arguments)
-    if unknown := set(given.stage) - set(names):
+    options = parser.parse_intermixed_args(arguments)
+    if unknown := set(options.stage) - set(names):
         parser.error(f"there is no stage {', '.join(sorted(unknown))}")
-    if given.seconds < 1:
-        parser.error(f"--seconds must be at least 1, not {given.seconds}")
-    if given.data and not given.data.is_dir():
-        parser.error(f"{given.data} is not a folder")
-    if given.out.exists() and not given.out.is_dir():
-        parser.error(f"{given.out} is not a folder")
-    return given
+    if options.seconds < 1:
+        parser.error(f"--seconds must be at least 1, not {options.seconds}")
+    if options.data and not options.data.is_dir():
+        parser.error(f"{options.data} is not a folder")
+    if options.out.exists() and not options.out.is_dir():
+        parser.error(f"{options.out} is not a folder")
+    return options
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from benchmarks import ROOT
 
 LOG, VERDICTS = "gpu.log", "verdicts.txt"
-GRACE_SECONDS = 5  # after an interrupt, in which pytest prints the failures that it has seen
+GRACE_SECONDS = 5  # after an interrupt, so that pytest can print its failures
 LINES_SHOWN = 12  # of each command's output
 # The name to install, where it is not the name to import.
 DISTRIBUTIONS = {"cupy": "cupy-cuda13x (or 12x)", "cv2": "opencv-python-headless", "PIL": "pillow"}
@@ -25,8 +25,8 @@ DISTRIBUTIONS = {"cupy": "cupy-cuda13x (or 12x)", "cv2": "opencv-python-headless
 
 class Stage(NamedTuple):
     share: float  # of the time, relative to the other stages
-    commands: dict[str, list[str]]  # by name; they run side by side
-    packages: tuple[str, ...] = ()  # that they import
+    commands: dict[str, list[str]]  # by name; they run in parallel
+    packages: tuple[str, ...] = ()  # that the commands import
 
 
 def missing(packages: Iterable[str], programs: Iterable[str] = ()) -> list[str]:
@@ -35,12 +35,12 @@ def missing(packages: Iterable[str], programs: Iterable[str] = ()) -> list[str]:
 
 
 def run(stages: dict[str, Stage], seconds: float, out: Path) -> bool:
-    """Whether every stage passed. Those that lack something are named first, and left out."""
+    """Return whether every stage passed. A stage that lacks a package or program is skipped."""
     deadline, verdicts = monotonic() + seconds, {}
     out.mkdir(parents=True, exist_ok=True)
     (out / LOG).write_bytes(b"")
 
-    def conclude(name: str, verdict: str) -> None:
+    def record_verdict(name: str, verdict: str) -> None:
         verdicts[name] = f"{name:10}{verdict}\n"
         (out / VERDICTS).write_text("".join(verdicts.values()), "utf-8")
         print(verdicts[name], flush=True)
@@ -48,7 +48,7 @@ def run(stages: dict[str, Stage], seconds: float, out: Path) -> bool:
     (out / VERDICTS).write_bytes(b"")
     for name, stage in stages.items():
         if absent := missing(stage.packages, (command[0] for command in stage.commands.values())):
-            conclude(name, f"NOT RUN: it needs {', '.join(absent)}")
+            record_verdict(name, f"NOT RUN: it needs {', '.join(absent)}")
     waiting = {name: stage for name, stage in stages.items() if name not in verdicts}
     shares, passes = sum(stage.share for stage in waiting.values()), 0
     for name, stage in waiting.items():
@@ -56,14 +56,14 @@ def run(stages: dict[str, Stage], seconds: float, out: Path) -> bool:
         limit = max(deadline - started, 0) * stage.share / shares
         shares -= stage.share
         print(f"{name}, for up to {limit:.0f} s...", flush=True)
-        verdict = _run_side_by_side(stage.commands, started + limit, out / LOG)
-        conclude(name, f"{verdict} after {monotonic() - started:.0f} s")
+        verdict = _run_in_parallel(stage.commands, started + limit, out / LOG)
+        record_verdict(name, f"{verdict} after {monotonic() - started:.0f} s")
         passes += verdict == "passed"
     print(*verdicts.values(), f"The whole output is in {out / LOG}", sep="")
     return passes == len(stages)
 
 
-def _run_side_by_side(commands: dict[str, list[str]], deadline: float, log: Path) -> str:
+def _run_in_parallel(commands: dict[str, list[str]], deadline: float, log: Path) -> str:
     with ExitStack() as stack:
         jobs = []
         for name, command in commands.items():
@@ -122,6 +122,6 @@ class _Job:
 
     def close(self) -> None:
         self.signal(signal.SIGKILL)
-        self._reader.join(1)  # not for ever: a worker stuck on the GPU may keep the pipe open
+        self._reader.join(1)  # with a timeout: a worker stuck on the GPU may keep the pipe open
         self.process.poll()
         print(*self._last_lines, sep="\n")

@@ -17,35 +17,25 @@ TRAINING = *LIPREADING, "cv2", "PIL", "filelock", "matplotlib", "rich"
 TESTS = *LIPREADING, "pytest", "hypothesis", "typer"
 
 GRAPH_TESTS = ["tests/cuda/test_capture.py", "tests/cuda/test_fit.py"]
-RACERS = "tinylip-cuda,torch-cuda-eager,torch-cuda,torch-cuda-tf32"
+ENGINES = "tinylip-cuda,torch-cuda-eager,torch-cuda,torch-cuda-tf32"
 SANITIZERS = "memcheck", "racecheck", "synccheck", "initcheck"
-# CuPy's pool would hide an overrun inside one of its blocks, and hand out used memory as new.
-UNPOOLED = "import cupy, pytest, sys; cupy.cuda.set_allocator(None); sys.exit(pytest.main())"
+# CuPy's memory pool would hide out-of-bounds accesses and uninitialized reads from the sanitizer.
+NO_POOL = "import cupy, pytest, sys; cupy.cuda.set_allocator(None); sys.exit(pytest.main())"
 
 
 def stages(out: Path, data: Path | None) -> dict[str, Stage]:
-    """In order of importance, in case the machine is taken away before the last."""
+    """In order of importance, in case the run is stopped early."""
     python, module = sys.executable, [sys.executable, "-m"]
     options = ["-v", "--tb=short", "-m", "cuda and not emulated"]  # -v: a line for each result
     parallel = ["-n", "auto", "--maxprocesses=8"] if find_spec("xdist") else []
     pytest = [*module, "pytest", *options, *parallel]
     parity = [*pytest, "tests/cuda", *(f"--ignore={file}" for file in GRAPH_TESTS)]
-    race = [
-        *module,
-        "benchmarks.race",
-        "steps",
-        "-e",
-        RACERS,
-        "-t",
-        str(cores()),
-        "--out",
-        str(out),
-    ]
+    race = [*module, "benchmarks.race", "steps", "-e", ENGINES, f"-t{cores()}", f"--out={out}"]
     training = [*module, "benchmarks.gpu.training", *([str(data)] if data else [])]
-    # A CuPy that is newer than the driver asks for functions that the driver lacks, and does
-    # without them. The sanitizer would count each such refusal as an error of ours.
+    # A CuPy that is newer than the driver looks up functions that the driver lacks. That is
+    # harmless, but the sanitizer would report each failed lookup as an error.
     sanitizer = ["compute-sanitizer", "--error-exitcode=1", "--report-api-errors", "no", "--tool"]
-    kernel_tests = [python, "-c", UNPOOLED, *options, "tests/cuda/test_kernels.py"]
+    kernel_tests = [python, "-c", NO_POOL, *options, "tests/cuda/test_kernels.py"]
     sanitized = {tool: [*sanitizer, tool, *kernel_tests] for tool in SANITIZERS}
     profile = [*module, "benchmarks.gpu.launches", "cnn3d", "lstm"]
     ladder = [python, "kernels/ladders/conv_cuda/ladder.py"]

@@ -32,29 +32,31 @@ def _shape_after(layer: Any, shape: Shape) -> Shape:
         return ()
     if isinstance(layer, nn.BatchNorm | nn.Dropout):
         return shape
-    if not type(layer).__module__.startswith(nn.__name__):  # it may change the batch's size
-        with tl.no_grad(), tl.use_backend("reference"):
-            return tuple(layer(tl.Tensor(np.zeros(shape, np.float32))).shape)
-    # An empty batch has every size but the first, and costs nothing to compute.
     with tl.no_grad(), tl.use_backend("reference"):
+        if not type(layer).__module__.startswith(nn.__name__):  # it may change the batch's size
+            return tuple(layer(tl.Tensor(np.zeros(shape, np.float32))).shape)
+        # An empty batch gives every size but the first, and costs nothing to compute.
         return shape[0], *layer(tl.Tensor(np.zeros((0, *shape[1:]), np.float32))).shape[1:]
 
 
 def multiply_adds(workload: Workload) -> int:
-    """Those of the dense matrix products and direct convolutions, whatever an engine skips."""
-    forward = "gradient" not in workload.task and workload.task != "backward"
-    flowing, trained, total = workload.needs_input_gradient, set(workload.weights.values()), 0
+    """Count those of dense products and direct convolutions, even if an engine skips some.
+
+    A product costs the same in each of three passes: forward, input gradient and weight gradient.
+    """
+    forward = workload.task not in ("input gradient", "weight gradient", "backward")
+    input_grad, trained, total = workload.needs_input_gradient, set(workload.weights.values()), 0
     for layer, shape in with_shapes(layers_of(workload.model), workload.x.shape):
-        learns = isinstance(layer, nn.Module) and not trained.isdisjoint(layer.parameters())
+        weight_grad = isinstance(layer, nn.Module) and not trained.isdisjoint(layer.parameters())
         on_input = on_state = 0
         if isinstance(layer, Conv):
             on_input = prod(_shape_after(layer, shape)[:-1]) * layer.weight.size
         elif isinstance(layer, ConvTranspose | nn.Dense):
             on_input = prod(shape[:-1]) * layer.weight.size
         elif isinstance(layer, Recurrent):
-            on_input = prod(shape[:-1]) * sum(way.w_ih.size for way in layer.directions)
-            on_state = prod(shape[:-1]) * sum(way.w_hh.size for way in layer.directions)
-        total += on_input * (forward + flowing + learns)
-        flowing = flowing or learns
-        total += on_state * (forward + flowing + learns)
+            on_input = prod(shape[:-1]) * sum(d.w_ih.size for d in layer.directions)
+            on_state = prod(shape[:-1]) * sum(d.w_hh.size for d in layer.directions)
+        total += on_input * (forward + input_grad + weight_grad)
+        input_grad = input_grad or weight_grad  # for this layer's state, and all later layers
+        total += on_state * (forward + input_grad + weight_grad)
     return total

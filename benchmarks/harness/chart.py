@@ -9,7 +9,7 @@ from matplotlib.ticker import LogLocator, NullLocator
 from benchmarks.harness.results import Report
 from benchmarks.harness.tables import hardware
 
-COLOURS, LOSS = ["#1f6fb2", "#3a9c6b", "#8a63b8", "#777777"], "#d1603d"
+COLOURS, SLOWER = ["#1f6fb2", "#3a9c6b", "#8a63b8", "#777777"], "#d1603d"
 
 
 @rc_context({"text.parse_math": False, "font.size": 9})
@@ -18,14 +18,14 @@ def draw(report: Report, file: Path) -> None:
     names = [row.name for row in report.rows if any(map(row.speedup, engines))]
     figure = Figure(figsize=(8, 1.2 + 0.22 * len(names) * len(engines)), layout="constrained")
     axes, height = figure.subplots(), 0.8 / len(engines)
-    for place, engine in enumerate(engines):
-        ratios, colour = report.speedups(engine), COLOURS[place % len(COLOURS)]
+    for index, engine in enumerate(engines):
+        ratios, colour = report.speedups(engine), COLOURS[index % len(COLOURS)]
         bars = axes.barh(
-            [names.index(name) - 0.4 + (place + 0.5) * height for name in ratios],
+            [names.index(name) - 0.4 + (index + 0.5) * height for name in ratios],
             [ratio - 1 for ratio in ratios.values()],
             height,
             left=1,
-            color=[LOSS if r < 1 and len(engines) == 1 else colour for r in ratios.values()],
+            color=[SLOWER if r < 1 and len(engines) == 1 else colour for r in ratios.values()],
         )
         bars.set_label(f" {engine}")  # a legend leaves out a label that starts with an underscore
         axes.bar_label(bars, [f"{ratio:.2f}×" for ratio in ratios.values()], padding=3)

@@ -1,4 +1,4 @@
-"""The race's handle on a worker. Between its turns the worker is stopped, threads and all."""
+"""Starting an engine's worker process, and sending it requests."""
 
 import os
 import signal
@@ -16,7 +16,7 @@ class EngineError(Exception):
 
 
 def launch(command: list[str], threads: int, env: dict[str, str], **options: Any) -> Any:
-    """Start Python on the first `threads` processors: XLA heeds no other limit."""
+    """Start Python on the first `threads` cores: CPU affinity is the only limit that XLA obeys."""
     paths = os.pathsep.join(map(str, [ROOT, ROOT / "kernels", *sys.path]))
     pinning = hasattr(os, "sched_setaffinity")
     if pinning:
@@ -30,33 +30,32 @@ def launch(command: list[str], threads: int, env: dict[str, str], **options: Any
             os.sched_setaffinity(0, allowed)
 
 
-class Lane:
+class WorkerProcess:
+    """Runs worker.py for one engine. Between requests the process is stopped with SIGSTOP."""
+
     def __init__(self, engine: Engine, threads: int, avx2: bool) -> None:
-        self.connection, theirs = Pipe()
-        with theirs:
+        self.connection, child_end = Pipe()
+        with child_end:
             self.process = launch(
-                ["-m", "benchmarks.harness.worker", str(theirs.fileno())],
+                ["-m", "benchmarks.harness.worker", str(child_end.fileno())],
                 threads,
                 environment(threads, avx2) | dict(engine.environment),
-                pass_fds=[theirs.fileno()],
+                pass_fds=[child_end.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=2,  # what a kernel prints stays out of the report
-                process_group=0,  # so that it is hung up, even while stopped, if the race is killed
+                process_group=0,  # so that killing the race sends it SIGHUP, even while stopped
             )
-        self.connection.send(("start", (engine,)))
-
-    @property
-    def alive(self) -> bool:
-        return self.process.poll() is None
+        try:
+            self.ask("start", engine)
+        except BaseException:
+            self.close()
+            raise
 
     def ask(self, method: str, *arguments: Any) -> Any:
-        """Wake the worker for one call of a `Worker` method."""
+        """Wake the process for one call of a `Worker` method, and return its result."""
         self.process.send_signal(signal.SIGCONT)
-        self.connection.send((method, arguments))
-        return self.answer()
-
-    def answer(self) -> Any:
         try:
+            self.connection.send((method, arguments))
             succeeded, value = self.connection.recv()
         except (EOFError, ConnectionError):
             raise EngineError(f"its process ended with status {self.process.wait()}") from None

@@ -15,6 +15,7 @@ from typing import Any
 
 from llvmlite import binding as llvm
 
+from benchmarks import ROOT
 from benchmarks.harness import cores
 
 PACKAGES = "tinylip", "numpy", "numba", "torch", "jax", "optax", "cupy-cuda12x", "cupy-cuda13x"
@@ -36,17 +37,15 @@ def describe(avx2: bool) -> dict[str, Any]:
         "gpu": _output_of("nvidia-smi", "--query-gpu=name", "--format=csv,noheader"),
         "system": platform.platform(terse=True),
         "versions": versions,
-        "commit": _output_of(
-            "git", "-C", str(Path(__file__).parent), "describe", "--always", "--dirty"
-        ),
+        "commit": _output_of("git", "-C", str(ROOT), "describe", "--always", "--dirty"),
         "date": date.today().isoformat(),
     }
 
 
-def foreign_seconds() -> float:
-    """A clock of the processor time that others have used, or taken from this virtual machine.
+def others_cpu_seconds() -> float:
+    """The processor time so far of other programs, including other virtual machines (steal time).
 
-    This program's children count as others until they have ended. Outside Linux it stands still.
+    A child process counts as another program until it has ended. Outside Linux this is always 0.
     """
     with suppress(OSError):
         user, nice, system, *_, stolen = map(int, Path("/proc/stat").read_text().split()[1:9])
@@ -59,7 +58,7 @@ def has_avx2() -> bool:
 
 
 def peak(threads: int, avx2: bool) -> float:
-    """The most float32 multiply-adds a second, from a loop that touches no memory."""
+    """The peak rate of float32 multiply-adds a second, from a loop that touches no memory."""
     _, lanes, chains = _vectors(avx2)
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
@@ -69,7 +68,7 @@ def peak(threads: int, avx2: bool) -> float:
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(_loop(lanes, chains)), target)
     engine.finalize_object()
     signature = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_void_p)
-    spin = signature(engine.get_function_address("spin"))  # ctypes lets go of the GIL
+    spin = signature(engine.get_function_address("spin"))  # ctypes releases the GIL
 
     def attempt() -> float:
         started = perf_counter()
@@ -109,7 +108,7 @@ def _loop(lanes: int, chains: int) -> str:
 
 
 def _vectors(avx2: bool) -> tuple[str, int, int]:
-    """The instruction set, its float32 lanes, and how many chains fit its registers."""
+    """The instruction set, its float32 SIMD lanes, and how many sums fit in its registers."""
     features = llvm.get_host_cpu_features()
     if features.get("avx512f") and not avx2:
         return "AVX-512", 16, 24

@@ -10,14 +10,14 @@ from tinylip_kernels.buffers import release_memory
 STATUS, RESET = Path("/proc/self/status"), Path("/proc/self/clear_refs")
 
 
-def settle() -> int | None:
-    """Give freed memory back, start a new peak, and return what is still resident."""
+def reset_peak() -> int | None:
+    """Return freed memory to the system, reset the peak, and return what is still resident."""
     gc.collect()
     release_memory()
     if hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
         libc.malloc_trim(0)
     try:
-        RESET.write_text("5")
+        RESET.write_text("5")  # resets VmHWM, the peak: see `man proc`
     except OSError:
         return None
     return _read("VmRSS")

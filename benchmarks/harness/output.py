@@ -14,8 +14,8 @@ def save(report: Report, folder: Path) -> None:
     write_json(folder / f"{report.label}.json", report.to_dict())
     write_atomically(folder / f"{report.label}.md", tables.markdown(report).encode())
     chart = folder / f"{report.label}.png"
-    chart.unlink(missing_ok=True)  # an earlier race's
-    if report.finished and report.is_race:
+    chart.unlink(missing_ok=True)  # it may be left from an earlier race
+    if report.finished and report.has_baselines:
         from benchmarks.harness.chart import draw  # matplotlib is slow to import
 
         draw(report, chart)
@@ -25,8 +25,8 @@ def publish(report: Report, root: Path) -> list[Path]:
     """Put the report in the project's pages, and return those that have a place for it."""
     folder = root / "docs" / "results"
     save(report, folder)
-    (folder / f"{report.label}.md").unlink()  # the table stands in the page
-    chart = f"![Speed-ups](results/{report.label}.png)\n\n" if report.is_race else ""
+    (folder / f"{report.label}.md").unlink()  # the table goes in the page instead
+    chart = f"![Speed-ups](results/{report.label}.png)\n\n" if report.has_baselines else ""
     blocks = {
         root / "docs" / "benchmarks.md": chart + tables.markdown(report),
         root / "README.md": tables.headline(report),

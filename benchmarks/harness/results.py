@@ -14,16 +14,16 @@ class Entry:
     device: str = "cpu"
     failure: str = ""
     variant: str = ""
-    error: float | None = None
+    error: float | None = None  # relative to the judge's results
     first_call: float | None = None
     memory: int | None = None
     calls: int = 0
     median: float | None = None
-    spread: float | None = None
-    turns: list[float] = field(default_factory=list)
+    spread: float | None = None  # half the interquartile range, as a fraction of the median
+    turns: list[float] = field(default_factory=list)  # the median of each turn
 
     def record(self, turns: list[list[float]]) -> None:
-        """The spread is half the range between the quartiles, as a share of the median."""
+        """`turns` holds the time of each call in each of the engine's turns."""
         times = np.concatenate(turns)
         low, self.median, high = map(float, np.percentile(times, [25, 50, 75]))
         self.spread = (high - low) / 2 / self.median if len(times) > 2 else None
@@ -41,16 +41,16 @@ class Row:
     def times(self) -> dict[str, float]:
         return {name: entry.median for name, entry in self.entries.items() if entry.median}
 
-    def rival(self, engine: str) -> str | None:
-        """The fastest peer on the same device as `engine`."""
+    def baseline(self, engine: str) -> str | None:
+        """The fastest peer that ran on the same device as `engine`."""
         device, entries = self.entries[engine].device, self.entries
         peers = [n for n in self.times if entries[n].peer and entries[n].device == device]
         return min(peers, key=self.times.__getitem__, default=None)
 
     def speedup(self, engine: str) -> float | None:
-        """How many times as fast as its rival `engine` is."""
-        rival = engine in self.times and self.rival(engine)
-        return self.times[rival] / self.times[engine] if rival else None
+        """The baseline's time divided by this engine's."""
+        baseline = engine in self.times and self.baseline(engine)
+        return self.times[baseline] / self.times[engine] if baseline else None
 
 
 @dataclass
@@ -76,10 +76,11 @@ class Report:
 
     @property
     def label(self) -> str:
-        """Names its files, and its place in the docs."""
-        held_back: bool = self.threads < self.machine["cores"]
-        threads = f"-{self.threads}-thread{'s' * (self.threads > 1)}"
-        return self.suite + threads * held_back + "-avx2" * self.avx2
+        """Such as "steps-1-thread-avx2". It names the report's files, and its place in the docs."""
+        label = self.suite
+        if self.threads < self.machine["cores"]:
+            label += f"-{self.threads}-thread{'s' * (self.threads > 1)}"
+        return f"{label}-avx2" if self.avx2 else label
 
     @property
     def engines(self) -> list[str]:
@@ -92,8 +93,8 @@ class Report:
         return [name for name in self.engines if name in ours and self.speedups(name)]
 
     @property
-    def is_race(self) -> bool:
-        """Whether most rows have a peer, so that a chart or a mean of speed-ups says something."""
+    def has_baselines(self) -> bool:
+        """Whether most rows have a peer, so that a chart or a mean of speed-ups is useful."""
         return any(2 * len(self.speedups(name)) > len(self.rows) for name in self.contenders)
 
     def speedups(self, engine: str) -> dict[str, float]:

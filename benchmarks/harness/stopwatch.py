@@ -1,6 +1,6 @@
 """Run a command, and print its seconds and its peak memory.
 
-Linux counts a parent's memory in its child's peak, so the parent has to be as small as this.
+Linux counts a parent's memory in its child's peak, so this parent imports almost nothing.
 """
 
 import os

@@ -10,12 +10,13 @@ NOTHING = "–"
 
 
 def duration(seconds: float) -> str:
-    scale, unit = (
-        (1, "s") if seconds >= 0.9995 else (1e3, "ms") if seconds >= 9.995e-5 else (1e6, "µs")
-    )
-    return (
-        f"{seconds * scale:#.3g}".rstrip(".") + f" {unit}" if seconds < 100 else f"{seconds:.0f} s"
-    )
+    """Three significant digits. The thresholds are such that 999.6 ms shows as "1.00 s"."""
+    if seconds >= 99.95:
+        return f"{seconds:.0f} s"
+    scale, unit = (1e3, "ms") if seconds >= 9.995e-5 else (1e6, "µs")
+    if seconds >= 0.9995:
+        scale, unit = 1, "s"
+    return f"{seconds * scale:#.3g}".rstrip(".") + f" {unit}"
 
 
 def line(report: Report, row: Row) -> str:
@@ -32,7 +33,7 @@ def summary(report: Report) -> list[str]:
     sentences = []
     for name in report.contenders:
         ratios = report.speedups(name)
-        if report.is_race and len(ratios) > 1:
+        if report.has_baselines and len(ratios) > 1:
             worst, mean = min(ratios, key=ratios.__getitem__), geometric_mean(ratios.values())
             sentences.append(
                 f"{name} is faster in {sum(ratio > 1 for ratio in ratios.values())} of "
@@ -43,7 +44,7 @@ def summary(report: Report) -> list[str]:
 
 
 def markdown(report: Report) -> str:
-    """Times for every engine. The other figures are for the first engine and its rival."""
+    """Times for every engine. The other figures are for the first engine and its baseline."""
     first, contenders = report.engines[0], report.contenders
     columns: dict[str, Callable[[Row], str]] = {"Workload": lambda row: row.name}
 
@@ -53,10 +54,8 @@ def markdown(report: Report) -> str:
     def add_pair(
         title: str, figure: Callable[[Row, str], float | None], show: Callable[[float], str]
     ) -> None:
-        def cell(row: Row, engine: str) -> str:
-            pair = [
-                figure(row, name) for name in dict.fromkeys([engine, row.rival(engine)]) if name
-            ]
+        def cell(row: Row, engine: str) -> str:  # "the engine's / its baseline's"
+            pair = [figure(row, n) for n in dict.fromkeys([engine, row.baseline(engine)]) if n]
             return " / ".join(NOTHING if value is None else show(value) for value in pair)
 
         if any(figure(row, first) is not None for row in report.rows if first in row.entries):
@@ -83,16 +82,11 @@ def markdown(report: Report) -> str:
 
 def headline(report: Report) -> str:
     """The short table for the README."""
-    rows = [
-        [
-            row.name,
-            duration(row.times["tinylip"]),
-            f"{duration(row.times[rival])} ({rival})",
-            _ratio(ratio),
-        ]
-        for row in report.rows
-        if (ratio := row.speedup("tinylip")) and (rival := row.rival("tinylip"))
-    ]
+    rows = []
+    for row in report.rows:
+        if (ratio := row.speedup("tinylip")) and (peer := row.baseline("tinylip")):
+            ours, theirs = duration(row.times["tinylip"]), duration(row.times[peer])
+            rows.append([row.name, ours, f"{theirs} ({peer})", _ratio(ratio)])
     titles = "Training step", "tinylip", "Fastest tuned peer", "Speed-up"
     return f"{_table(titles, rows)}\n\nMeasured on {hardware(report)} by `{report.command}`.\n"
 

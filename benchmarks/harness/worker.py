@@ -1,4 +1,4 @@
-"""One engine in a process of its own, doing what the race asks of it."""
+"""The worker process: it runs one engine, and answers the requests of a `WorkerProcess`."""
 
 import gc
 import pickle
@@ -24,22 +24,22 @@ class Worker:
     def start(self, engine: Engine) -> None:
         self.module, self.options = import_module(engine.module), engine.options
         self.module.start(**self.options)
-        gc.freeze()  # or each collection would walk all that was imported
+        gc.freeze()  # or each garbage collection would visit every imported object
 
     def load(self, pickled: bytes) -> tuple[dict[str, Array], float, str]:
-        """Make ready to race. Returns the results, the first call's seconds, and the variant."""
-        vars(self).pop("runner", None)
-        self.baseline = memory.settle()
+        """Pick the fastest variant. Return its results, its first call's seconds, and its name."""
+        vars(self).pop("runner", None)  # frees the last workload
+        self.baseline = memory.reset_peak()
         workload: Workload = pickle.loads(pickled)
         variants = self.module.variants(workload, **self.options)
         trials = [self._try(name, build, len(variants) > 1) for name, build in variants.items()]
         _, variant, first_call, results, self.runner = min(trials, key=lambda trial: trial[0])
-        if (repeatable := workload.repeatable()) is not workload:
-            checked = self.module.variants(repeatable, **self.options)[variant]()
+        if (without_dropout := workload.without_dropout()) is not workload:
+            checked = self.module.variants(without_dropout, **self.options)[variant]()
             results = checked.read(checked.call())
         return results, first_call, variant
 
-    def _try(self, name: str, build: Any, contested: bool) -> tuple[Any, ...]:
+    def _try(self, name: str, build: Any, has_alternatives: bool) -> tuple[Any, ...]:
         started = perf_counter()
         self.runner = build()
         result = self.runner.call()
@@ -47,23 +47,23 @@ class Worker:
             self.runner.wait()
         first_call = perf_counter() - started
         results = {key: array.copy() for key, array in self.runner.read(result).items()}
-        seconds = min(self.turn(TRIAL_SECONDS, calls=2)) if contested else 0
+        seconds = min(self.time_calls(TRIAL_SECONDS, calls=2)) if has_alternatives else 0
         return seconds, name, first_call, results, self.runner
 
-    def settle(self) -> None:
+    def reset_peak_memory(self) -> None:
         """Leave the check, the compiler and the slower variants out of the peak memory."""
-        memory.settle()
-        self.turn(0)  # faults the pages back in, off the clock
+        memory.reset_peak()
+        self.time_calls(0)  # so that page faults happen before the timing
 
-    def turn(self, seconds: float, calls: int = 1) -> list[float]:
+    def time_calls(self, seconds: float, calls: int = 1) -> list[float]:
         """The time of each call that starts within `seconds`, and of at least `calls`."""
-        (call, _, wait), marks = self.runner, [perf_counter()]
-        while marks[-1] - marks[0] < seconds or len(marks) <= calls:
+        (call, _, wait), ticks = self.runner, [perf_counter()]
+        while ticks[-1] - ticks[0] < seconds or len(ticks) <= calls:
             call()
             if wait:
                 wait()
-            marks.append(perf_counter())
-        return [end - start for start, end in pairwise(marks)]
+            ticks.append(perf_counter())
+        return [end - start for start, end in pairwise(ticks)]
 
     def peak_memory(self) -> int | None:
         return memory.peak_above(self.baseline)

@@ -1,4 +1,4 @@
-"""Workloads by name. Each is built only when its turn comes, since some are large."""
+"""Workloads by name. Each is built only when it is about to run, since some are large."""
 
 from collections.abc import Callable, Mapping
 

@@ -1,4 +1,4 @@
-"""Lone kernels through the public layers, forward and each gradient, small and large."""
+"""Single kernels, called through the public layers: the forward pass and each gradient."""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,14 +11,14 @@ from tinylip import nn
 from tinylip_kernels import Array
 from tinylip_kernels.geometry import Shape
 
-EACH: tuple[Task, ...] = "forward", "input gradient", "weight gradient"
+EACH_GRADIENT: tuple[Task, ...] = "forward", "input gradient", "weight gradient"
 BOTH: tuple[Task, ...] = "forward", "backward"
-# Our losses find their gradient in the forward pass, so either pass alone would mislead.
+# Our losses compute their gradient in the forward pass, so timing either pass alone would mislead.
 TOGETHER: tuple[Task, ...] = ("forward and backward",)
 
 
 def passes(
-    name: str, layer: Callable[[], nn.Module], shape: Shape, tasks: tuple[Task, ...] = EACH
+    name: str, layer: Callable[[], nn.Module], shape: Shape, tasks: tuple[Task, ...] = EACH_GRADIENT
 ) -> dict[str, Callable[[], Workload]]:
     """A workload for each task, of `layer()` on a random input of this shape."""
 

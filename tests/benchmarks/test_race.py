@@ -17,8 +17,8 @@ from benchmarks.harness.agreement import DisagreementError, compare
 from benchmarks.harness.arithmetic import multiply_adds
 from benchmarks.harness.results import Entry, Report, Row
 from benchmarks.harness.track import Track
-from benchmarks.suites.drawn import MOST_MULTIPLY_ADDS, drawn
 from benchmarks.suites.models import classifying
+from benchmarks.suites.random_models import MAX_MULTIPLY_ADDS, random_models
 from benchmarks.workload import Workload, noise, perturbed
 from tinylip import nn
 
@@ -59,7 +59,7 @@ def test_a_right_kernel_is_timed_in_a_process_that_stops_between_turns(track):
     assert entry.median >= 0.002
     assert len(entry.turns) == 6
     stopped = os.WSTOPPED | os.WNOWAIT
-    assert os.waitid(os.P_PID, track.lanes["mine"].process.pid, stopped).si_code == os.CLD_STOPPED
+    assert os.waitid(os.P_PID, track.workers["mine"].process.pid, stopped).si_code == os.CLD_STOPPED
 
 
 def test_the_race_goes_on_after_a_kernel_raises_or_dies(track):
@@ -115,9 +115,9 @@ def test_arithmetic_counts_each_pass_that_the_task_needs():
 
 
 def test_the_seed_decides_the_random_models():
-    suite = drawn(1, 4)
-    assert list(suite) == list(drawn(1, 6))[:4] != list(drawn(2, 4))
-    assert all(0 < multiply_adds(build()) <= MOST_MULTIPLY_ADDS for build in suite.values())
+    suite = random_models(1, 4)
+    assert list(suite) == list(random_models(1, 6))[:4] != list(random_models(2, 4))
+    assert all(0 < multiply_adds(build()) <= MAX_MULTIPLY_ADDS for build in suite.values())
 
 
 def test_no_engine_inherits_the_callers_tuning(monkeypatch):
@@ -209,7 +209,7 @@ def test_nothing_is_published_from_a_busy_machine(tmp_path, monkeypatch, capsys)
         "from benchmarks.workload import Workload, nn, noise\n"
         "SUITE = {'relu': Workload(nn.ReLU(), noise(3), 'forward')}"
     )
-    monkeypatch.setattr(machine, "foreign_seconds", iter([0, 1e6]).__next__)
+    monkeypatch.setattr(machine, "others_cpu_seconds", iter([0, 1e6]).__next__)
     monkeypatch.setattr(race, "ROOT", tmp_path)
     assert race.main([str(suite), "-e", "reference", "-s", "0.01", "--publish"]) == 1
     assert "The machine was busy" in capsys.readouterr().out

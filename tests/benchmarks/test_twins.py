@@ -61,7 +61,7 @@ def autoencoder():
 
 def workloads():
     for build in reader, classifier, autoencoder:
-        yield Workload(perturbed(build()), noise(2, 6, 5, 7, 1)).repeatable()
+        yield Workload(perturbed(build()), noise(2, 6, 5, 7, 1)).without_dropout()
     for task in get_args(Task)[1:]:
         yield Workload(perturbed(reader()[:4]), noise(2, 6, 5, 7, 1), task)
 
