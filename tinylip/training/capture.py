@@ -5,8 +5,7 @@ launch one than the GPU takes to run it. A CUDA graph records those launches onc
 them on the same memory, with none of the Python in between.
 """
 
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 from weakref import WeakValueDictionary, ref
@@ -22,7 +21,11 @@ from tinylip_kernels.scopes import Scope
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-_MOST_GRAPHS = 16  # each holds the memory of a whole step
+_MAX_GRAPHS = 16  # each holds the memory of a whole step
+_NO_TRANSFERS = (
+    "This step was being recorded as a CUDA graph, so it cannot read a value from the GPU or send "
+    "one to it. Pass data as arguments, and call .item() on the results."
+)
 
 
 def capture(step: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -42,41 +45,42 @@ def capture(step: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     A replay runs no Python. It follows its arguments, the model and the learning rate, but any
     other Python value that `step` reads stays as it was when recorded.
     """
-    known: dict[Hashable, _Watch | _Replay] = {}
+    cache: dict[Hashable, _Watch | _Replay] = {}
 
     @wraps(step)
     def captured(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         arrays: list[Array] = []
         _map_arrays(arrays.append, (args, kwargs))
         on_gpu = [array for array in arrays if device_of(array) == "cuda"]
-        # A profiler has to see each op, and within another recording this is just a part of it.
+        # A profiler has to see each op. Inside another captured step, that one records this one.
         if not on_gpu or observers.get() or not is_readable(on_gpu[0]):
             return step(*args, **kwargs)
 
         key = _signature((args, kwargs, recording.get()))
-        last = known.pop(key, None)  # and put back as the newest
-        if isinstance(last, _Watch):
-            last = _Replay(step, (args, kwargs), warm_up=last)
-        if isinstance(last, _Replay) and last.is_current():
-            result = last(arrays)
+        entry = cache.pop(key, None)  # and put back below, so the oldest entry is the first
+        if isinstance(entry, _Watch):
+            entry = _Replay(step, (args, kwargs), warm_up=entry)
+        if isinstance(entry, _Replay) and entry.is_current():
+            result = entry(arrays)
         else:  # an ordinary run compiles the kernels, and lets the optimizer make its state
-            last = _Watch()
-            result = last.run(step, _map_arrays(lambda x: to_device(x, "cuda"), (args, kwargs)))
-        known[key] = last
-        if len(known) > _MOST_GRAPHS:
-            del known[next(iter(known))]
+            entry = _Watch()
+            result = entry.run(step, _map_arrays(lambda x: to_device(x, "cuda"), (args, kwargs)))
+        cache[key] = entry
+        if len(cache) > _MAX_GRAPHS:
+            del cache[next(iter(cache))]
         return result  # type: ignore[no-any-return]
 
     return captured
 
 
 class _Watch(Observer):
-    """Runs a step, and notes what it takes from outside itself."""
+    """Runs a step, and notes the tensors and modules that it uses but did not create."""
 
     def __init__(self, earlier: "_Watch | None" = None) -> None:
-        self.made: WeakValueDictionary[int, Array] = WeakValueDictionary()
-        self.used: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
-        self.differentiated: set[int] = set()
+        # These three are keyed by id().
+        self.made: WeakValueDictionary[int, Array] = WeakValueDictionary()  # by the step's ops
+        self.used: WeakValueDictionary[int, Tensor] = WeakValueDictionary()  # from outside it
+        self.differentiated: set[int] = set()  # the leaves that got a gradient
         self.modules: list[Any] = []
         self.carried: list[ref[Array]] = []  # made by the earlier step, and read by this one
         self._earlier = earlier
@@ -110,14 +114,18 @@ class _Watch(Observer):
 
 
 class _Replay:
-    """One recorded step: its graph, the memory for its arguments, and the tensors it is tied to."""
+    """One recorded step: its graph, the memory for its arguments, and the tensors that it uses."""
 
     def __init__(self, step: Callable[..., Any], arguments: Any, warm_up: _Watch) -> None:
         self._inputs: list[Array] = []
         arguments = _map_arrays(self._new_input, arguments)
         watch, start = _Watch(warm_up), next(clock)
-        with _explained():
+        try:
             self._graph = load("cuda").Graph(lambda: watch.run(step, arguments))
+        except RuntimeError as error:
+            if "captur" in str(error):  # CUDA calls recording "stream capture"
+                error.add_note(_NO_TRANSFERS)
+            raise
         if any(array() is None for array in watch.carried):
             raise RuntimeError(
                 "a captured step replaced a tensor that the step before had left, which a replay "
@@ -125,7 +133,7 @@ class _Replay:
                 "and results, or update them with assign()"
             )
         used = list(watch.used.values())  # those that outlive the step, such as its parameters
-        self._tied = [(x, x.data, x.requires_grad) for x in used]
+        self._tensor_states = [(x, x.data, x.requires_grad) for x in used]
         self._modes = [(module, module.training) for module in watch.modules]
         self._carried = [array() for array in watch.carried]  # a graph keeps no memory alive
         self._grads = [(x, x.grad) for x in used if id(x) in watch.differentiated]
@@ -138,14 +146,17 @@ class _Replay:
     def is_current(self) -> bool:
         """False once the model is moved, frozen or switched to eval, or its optimizer is gone."""
         return (
-            all(x.data is data and x.requires_grad == wanted for x, data, wanted in self._tied)
+            all(
+                x.data is data and x.requires_grad == wanted
+                for x, data, wanted in self._tensor_states
+            )
             and all(module.training == training for module, training in self._modes)
             and self._graph.is_intact()
         )
 
     def __call__(self, arrays: list[Array]) -> Any:
-        for place, array in zip(self._inputs, arrays, strict=True):
-            place[...] = to_device(array, "cuda")
+        for buffer, array in zip(self._inputs, arrays, strict=True):
+            buffer[...] = to_device(array, "cuda")
         self._graph.replay()
         for x, grad in self._grads:
             x.grad = grad
@@ -153,19 +164,6 @@ class _Replay:
         for x in self._written:
             x.last_write[0] = now
         return _map_arrays(lambda array: array.copy(), self._graph.result)
-
-
-@contextmanager
-def _explained() -> Iterator[None]:
-    try:
-        yield
-    except RuntimeError as error:
-        if "captur" in str(error):  # CuPy's word for recording
-            error.add_note(
-                "This step was being recorded as a CUDA graph, so it cannot read a value from the "
-                "GPU or send one to it. Pass data as arguments, and call .item() on the results."
-            )
-        raise
 
 
 def _is_array(value: Any) -> bool:
@@ -179,13 +177,13 @@ def _map_arrays(function: Callable[[Array], Any], value: Any) -> Any:
     if isinstance(value, dict):
         return {name: _map_arrays(function, x) for name, x in value.items()}
     if isinstance(value, tuple | list):
-        build = getattr(value, "_make", type(value))  # a named tuple has its own way
+        build = getattr(value, "_make", type(value))  # a named tuple is built by `_make`
         return build([_map_arrays(function, x) for x in value])
     return function(value) if _is_array(value) else value
 
 
 def _signature(value: Any) -> tuple[Any, ...]:
-    """All that a graph fixes about its arguments: everything but the values in arrays."""
+    """The cache key of a graph: everything about the arguments except the values in arrays."""
     if isinstance(value, Tensor) and value.requires_grad:
         raise ValueError("an argument of a captured step cannot require a gradient: detach() it")
     if isinstance(value, Tensor) or _is_array(value):

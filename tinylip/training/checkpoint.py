@@ -1,4 +1,4 @@
-"""A checkpoint: all that training needs to go on as if it had never stopped."""
+"""A checkpoint: everything that training needs to resume as if it had never stopped."""
 
 import signal
 import threading
@@ -15,7 +15,7 @@ from tinylip_kernels import Array
 
 VERSION = 1
 LONGEST_SECONDS = 60  # between checkpoints, however long an epoch is
-OVERHEAD = 0.02  # the share of the time that checkpoints at the ends of short epochs may take
+OVERHEAD = 0.02  # with short epochs, saving takes at most this fraction of the time
 
 Groups = dict[str, dict[str, Array]]  # such as "optimizer", each with its named arrays
 
@@ -30,21 +30,23 @@ class Position:
     seconds: float = 0.0  # spent on this epoch
     stale: int = 0  # epochs without improvement
     history: list[dict[str, Any]] = field(default_factory=list)
-    lr: float = 0.0  # the setting, which may be lowered for a resumed run
+    lr: float = 0.0  # as the user set it, who may lower it for a resumed run
     schedule: dict[str, Any] = field(default_factory=dict)
     random: dict[str, Any] = field(default_factory=dict)
 
 
 class Checkpoint:
-    """One file, replaced in one step. With no path, nothing is saved."""
+    """One file, which is replaced atomically. With no path, nothing is saved."""
 
     def __init__(self, path: Path | None) -> None:
         self.path = path
-        self.saved, self.cost = time.monotonic(), 0.0
+        self.saved_at, self.save_seconds = time.monotonic(), 0.0
 
     def due(self, epoch_ended: bool) -> bool:
-        wait = min(self.cost / OVERHEAD, LONGEST_SECONDS) if epoch_ended else LONGEST_SECONDS
-        return self.path is not None and time.monotonic() - self.saved >= wait
+        wait = (
+            min(self.save_seconds / OVERHEAD, LONGEST_SECONDS) if epoch_ended else LONGEST_SECONDS
+        )
+        return self.path is not None and time.monotonic() - self.saved_at >= wait
 
     def save(self, position: Position, groups: Mapping[str, Mapping[str, Array]]) -> None:
         if self.path is None:
@@ -52,8 +54,8 @@ class Checkpoint:
         started = time.monotonic()
         flat = {f"{group}/{name}": x for group in groups for name, x in groups[group].items()}
         save_arrays(self.path, flat, {"version": VERSION, "position": asdict(position)})
-        self.saved = time.monotonic()
-        self.cost = self.saved - started
+        self.saved_at = time.monotonic()
+        self.save_seconds = self.saved_at - started
 
     def load(self) -> tuple[Position, Groups]:
         """Where training stopped, or the very start."""
@@ -73,19 +75,19 @@ class Checkpoint:
 
 @contextmanager
 def deferred_interrupts() -> Iterator[threading.Event]:
-    """Turn Ctrl-C, or a scheduler's SIGTERM, into a request to stop. A second one is obeyed."""
-    asked = threading.Event()
+    """Turn Ctrl-C, or a scheduler's SIGTERM, into a request to stop. A second one interrupts."""
+    requested = threading.Event()
 
-    def ask(*_: object) -> None:
-        if asked.is_set():
+    def on_signal(*_: object) -> None:
+        if requested.is_set():
             raise KeyboardInterrupt
-        asked.set()
+        requested.set()
 
-    main = threading.current_thread() is threading.main_thread()  # no other may set handlers
+    main = threading.current_thread() is threading.main_thread()  # only it may set handlers
     numbers = (signal.SIGINT, signal.SIGTERM) if main else ()
-    before = {number: signal.signal(number, ask) for number in numbers}
+    old_handlers = {number: signal.signal(number, on_signal) for number in numbers}
     try:
-        yield asked
+        yield requested
     finally:
-        for number, handler in before.items():
+        for number, handler in old_handlers.items():
             signal.signal(number, handler)

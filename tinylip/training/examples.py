@@ -15,8 +15,8 @@ from tinylip_kernels.backends import device_of, to_device
 
 Batch: TypeAlias = tuple[Array, ...]  # each array has one row for each example
 
-KEPT_BYTES = {"cpu": 1 << 30, "cuda": 8 << 30}  # in a temporary file, and in the GPU's memory
-AHEAD = 3  # batches that a thread reads in advance
+KEPT_BYTES = {"cpu": 1 << 30, "cuda": 8 << 30}  # the most that `Examples.kept` caches
+PREFETCH = 3  # batches that a thread reads in advance
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Examples:
 
     count: int
     read: Callable[[Array], Batch]
-    arrays: Batch = ()  # all the rows, where they exist already
+    arrays: Batch = ()  # all the rows, if they are already in memory or in a mapped file
 
     @staticmethod
     def of(*arrays: Array) -> "Examples":
@@ -43,8 +43,8 @@ class Examples:
     def batches(self, order: Array, cuts: Iterable[slice], device: str) -> Iterator[Batch]:
         """The examples `order[cut]` for each cut, on `device`."""
         if self.arrays:
-            home = to_device(order, device_of(self.arrays[0]))
-            found: Iterator[Batch] = (self.read(home[cut]) for cut in cuts)
+            device_order = to_device(order, device_of(self.arrays[0]))
+            found: Iterator[Batch] = (self.read(device_order[cut]) for cut in cuts)
         else:
             found = _prefetched(self.read, (order[cut] for cut in cuts))
         for batch in found:
@@ -53,14 +53,14 @@ class Examples:
     def in_order(self, size: int, device: str = "cpu") -> Iterator[Batch]:
         return self.batches(np.arange(self.count), cut_up(self.count, size), device)
 
-    def map(self, function: Callable[..., Batch], device: str, size: int = 32) -> "Examples":
-        """Apply `function(*batch)` once to every batch, and keep the results: frozen features."""
-        results = (function(*batch) for batch in self.in_order(size, device))
+    def map(self, function: Callable[..., Batch], device: str) -> "Examples":
+        """Apply `function(*batch)` once to each batch, such as a frozen encoder, and cache that."""
+        results = (function(*batch) for batch in self.in_order(32, device))
         keep = _in_files if device == "cpu" else _on_device
         return Examples.of(*keep(results, self.count))
 
     def kept(self, device: str) -> "Examples":
-        """The same examples, read only once if there is room. Otherwise they stay as they are."""
+        """These examples, cached in a temporary file or on the GPU if there is room for them."""
         if self.arrays and device in ("cpu", device_of(self.arrays[0])):
             return self
         (first,) = self.batches(np.arange(1), [slice(1)], "cpu")
@@ -68,12 +68,12 @@ class Examples:
             return self
         try:
             return self.map(lambda *batch: batch, device)
-        except (OSError, MemoryError):  # it only saves time, so a lack of room is no fault
+        except (OSError, MemoryError):  # the cache only saves time, so training can go without
             return self
 
 
 def cut_up(count: int, size: int) -> list[slice]:
-    """Batches of `size`. A last lone example joins the one before, as batch norm needs two."""
+    """Batches of `size`. A last batch of one joins the one before, as batch norm needs two."""
     starts = list(range(0, count, size))
     if size > 1 and len(starts) > 1 and starts[-1] == count - 1:
         starts.pop()
@@ -81,25 +81,26 @@ def cut_up(count: int, size: int) -> list[slice]:
 
 
 def _prefetched(read: Callable[[Array], Batch], wanted: Iterable[Array]) -> Iterator[Batch]:
-    """Wait for the disk on another thread, while the kernels work on the batches before."""
+    """Read on another thread, while the kernels work on the earlier batches."""
     queue: deque[Future[Batch]] = deque()
     with ThreadPoolExecutor(1, "prefetch") as reader:
         for indices in wanted:
             queue.append(reader.submit(read, indices))
-            if len(queue) > AHEAD:
+            if len(queue) > PREFETCH:
                 yield queue.popleft().result()
         while queue:
             yield queue.popleft().result()
 
 
 def _in_files(batches: Iterable[Batch], count: int) -> list[Array]:
-    """Memory-mapped and nameless: the system pages them out at need, and frees them at exit."""
+    """Memory-mapped temporary files. The system can page them out, and deletes them at exit."""
     with ExitStack() as stack:
         files: list[IO[bytes]] = []
         for batch in batches:
             files = files or [stack.enter_context(tempfile.TemporaryFile()) for _ in batch]
             for file, array in zip(files, batch, strict=True):
-                file.write(np.ascontiguousarray(array).data)  # a full disk would crash a map
+                # Not written through the memory map, where a full disk would crash the process.
+                file.write(np.ascontiguousarray(array).data)
                 file.flush()
         return [
             np.asarray(np.memmap(file, array.dtype, "r", shape=(count, *array.shape[1:])))

@@ -1,4 +1,4 @@
-"""Data-parallel training: every rank holds the model, and takes a share of each batch."""
+"""Data-parallel training: every MPI process (rank) has the model, and takes part of each batch."""
 
 import os
 import sys
@@ -26,7 +26,7 @@ class Team:
 
     @property
     def leads(self) -> bool:
-        """Only the leader prints and writes."""
+        """Whether this is rank 0, the leader. Only the leader prints and writes files."""
         return self.rank == 0
 
     def share(self, batch: slice) -> slice:
@@ -36,7 +36,7 @@ class Team:
         return slice(batch.start + first, batch.start + last)
 
     def sum(self, array: Array) -> Array:
-        """The sum of every rank's host array."""
+        """The sum of every rank's NumPy array, on every rank (an allreduce)."""
         total = array.copy()
         self.communicator.Allreduce(array, total)
         return total
@@ -74,23 +74,23 @@ def join_team(device: str = "cpu") -> Iterator[Team]:
         yield team
         set_num_threads(threads)
     except BaseException as error:
-        # An orderly exit would wait for the other ranks, which are waiting for this one.
+        # A normal exit would wait for the other ranks, which are waiting for this one.
         if not team.leads:
-            time.sleep(1)  # where all the ranks fail alike, the leader speaks for them
+            time.sleep(1)  # if all ranks fail alike, the leader aborts first: one message
         if isinstance(error, InputError | OSError):
             print(f"Error on rank {team.rank}: {error}", file=sys.stderr)
         elif not isinstance(error, KeyboardInterrupt):
             traceback.print_exc()
         sys.stderr.flush()
-        time.sleep(0.1)  # mpiexec drops what it has not yet forwarded
+        time.sleep(0.1)  # at an abort, mpiexec drops output that it has not yet forwarded
         status = 130 if isinstance(error, KeyboardInterrupt) else 1
         MPI.COMM_WORLD.Abort(status)
         os._exit(status)  # MPICH's Abort can return before the launcher has ended this process
 
 
 def _share_cores(host: Team) -> None:
-    """Ranks that may run on the same cores divide them."""
-    everything = range(os.cpu_count() or 1)
-    cores = set(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else everything)
-    rivals = sum(not cores.isdisjoint(others) for others in host.gather(cores))
-    set_num_threads(min(max(len(cores) // rivals, 1), get_num_threads()))
+    """Set this rank's threads, so that the ranks on one machine share its cores evenly."""
+    all_cores = range(os.cpu_count() or 1)
+    cores = set(os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else all_cores)
+    sharers = sum(not cores.isdisjoint(others) for others in host.gather(cores))
+    set_num_threads(min(max(len(cores) // sharers, 1), get_num_threads()))

@@ -1,4 +1,4 @@
-"""Pictures of a run, as the bytes of a file. matplotlib loads with the first one."""
+"""Plots of a run, as the bytes of an image file. matplotlib is imported on first use."""
 
 from __future__ import annotations
 
@@ -14,32 +14,32 @@ from tinylip_kernels import Array
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-MOST_NAMED = 80  # classes whose names still fit along an axis
+MAX_NAMED_CLASSES = 80  # with more classes, their names do not fit along an axis
 
 
 def new_figure(width: float, height: float) -> Figure:
-    """A figure of so many inches that belongs to no window, and so needs no display."""
+    """A figure with this size in inches. It does not use pyplot, so it needs no display."""
     from matplotlib.figure import Figure
 
     return Figure((width, height), layout="constrained")
 
 
-def render(figure: Figure, form: str = "png") -> bytes:
+def render(figure: Figure, file_format: str = "png") -> bytes:
     stream = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
-        figure.savefig(stream, format=form, dpi=110)
+        figure.savefig(stream, format=file_format, dpi=110)
     return stream.getvalue()
 
 
-def short(label: str, most: int = 24) -> str:
+def short(label: str, max_length: int = 24) -> str:
     """A label on one line. Draw it with `parse_math=False`, so that a $ stays a $."""
     text = " ".join(label.split())
-    return text if len(text) <= most else f"{text[: most - 1]}…"
+    return text if len(text) <= max_length else f"{text[: max_length - 1]}…"
 
 
 def curves(history: Sequence[Mapping[str, Any]]) -> bytes:
-    """A row for each phase and a panel for each of its figures. A line marks the epoch kept."""
+    """Learning curves: a row for each phase, a panel for each metric, a line at the kept epoch."""
     phases: dict[str, list[Mapping[str, Any]]] = {}
     for row in history:
         phases.setdefault(row["phase"], []).append(row)
@@ -67,7 +67,7 @@ def curves(history: Sequence[Mapping[str, Any]]) -> bytes:
 
 
 def confusion(counts: Array, labels: Sequence[str], title: str = "") -> bytes:
-    """Each row shows what became of one class's examples, as shares of them."""
+    """The confusion matrix. Each row is a true class, coloured as fractions of that row's total."""
     classes = len(labels)
     side = min(3.6 + 0.13 * classes, 12)
     figure = new_figure(side + 1, side)
@@ -75,14 +75,14 @@ def confusion(counts: Array, labels: Sequence[str], title: str = "") -> bytes:
     shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
     image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     figure.colorbar(image, shrink=0.7, label="share of the row")
-    if classes <= MOST_NAMED:
+    if classes <= MAX_NAMED_CLASSES:
         names, size = [short(label) for label in labels], 9 if classes <= 20 else 7
         axes.set_xticks(range(classes), names, rotation=90, fontsize=size, parse_math=False)
         axes.set_yticks(range(classes), names, fontsize=size, parse_math=False)
     if classes <= 20:
         for row, column in np.argwhere(counts).tolist():
-            ink = "white" if shares[row, column] > 0.5 else "black"
-            axes.text(column, row, str(counts[row, column]), color=ink, ha="center", va="center")
+            colour = "white" if shares[row, column] > 0.5 else "black"
+            axes.text(column, row, str(counts[row, column]), color=colour, ha="center", va="center")
     axes.set(xlabel="predicted", ylabel="true")
     axes.set_title(title, parse_math=False)
     return render(figure)

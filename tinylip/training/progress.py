@@ -10,12 +10,13 @@ LINE_SECONDS = 1.0  # epochs that follow each other faster than this are not all
 
 
 class Display:
-    """Follows one phase, from step `done` of `total`."""
+    """The progress of one training phase, which starts at step `done` of `total`."""
 
     def __init__(self, name: str, epochs: int, done: int, total: int, shown: bool) -> None:
         self.name, self.epochs, self.shown = name, epochs, shown
-        self.done, self.total, self.printed = done, total, time.monotonic()
-        self.first: tuple[float, int] | None = None  # a time and a step from after the compiling
+        self.done, self.total, self.printed_at = done, total, time.monotonic()
+        # (time, step) at the first report. Estimating from there leaves out the time to compile.
+        self.first: tuple[float, int] | None = None
         self.bar: Any = None
 
     def __enter__(self) -> Self:
@@ -49,13 +50,13 @@ class Display:
 
     def epoch(self, row: Mapping[str, Any], last: bool) -> None:
         now = time.monotonic()
-        if not (last or row["epoch"] == 1 or now - self.printed >= LINE_SECONDS):
+        if not (last or row["epoch"] == 1 or now - self.printed_at >= LINE_SECONDS):
             return
-        self.printed = now
+        self.printed_at = now
         parts = [f"{self.name} {row['epoch']:>{len(str(self.epochs))}}/{self.epochs}"]
         for side in "train", "validation":
-            if figures := [_figure(*each) for each in row[side].items()]:
-                parts.append(f"{side} {', '.join(figures)}")
+            if metrics := [_metric(*each) for each in row[side].items()]:
+                parts.append(f"{side} {', '.join(metrics)}")
         parts.append(f"{row['seconds']:.1f} s")
         if not last and self.first and self.done > self.first[1]:
             left = (now - self.first[0]) * (self.total - self.done) / (self.done - self.first[1])
@@ -67,5 +68,5 @@ class Display:
             print(text, file=sys.stderr, flush=True)  # Rich moves this above the bar
 
 
-def _figure(name: str, value: float) -> str:
+def _metric(name: str, value: float) -> str:
     return f"{name} {value:.1%}" if name in ("accuracy", "wer", "cer") else f"{name} {value:.3f}"

@@ -1,4 +1,4 @@
-"""Files that are whole or absent, never half written. Reading them runs no code."""
+"""Atomic writes: a file is never left half written. There is no pickle, so reading runs no code."""
 
 import json
 import os
@@ -18,7 +18,7 @@ PARTIAL = ".partial"  # ends the name of a file while it is being written
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """Replace `path` in one step. A kill, a power cut or a full disk leaves the old file whole."""
+    """Replace `path` in one step. A kill, a power cut or a full disk leaves the old file intact."""
     partial = path.with_name(f".{path.name}{PARTIAL}")
     try:
         with partial.open("wb") as file:
@@ -47,18 +47,18 @@ def save_arrays(path: Path, arrays: Mapping[str, Array], notes: Any = None) -> i
 
 
 def load_arrays(path: Path, checksum: int | None = None) -> tuple[dict[str, Array], Any]:
-    """What `save_arrays` wrote. `checksum` also tells the file from another sound one."""
+    """What `save_arrays` wrote. With a `checksum`, an intact file from another run is refused."""
     try:
         with safetensors.safe_open(path, "numpy") as file:
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
             stored = json.loads(file.metadata()["tinylip"])
         notes, found = stored["notes"], _checksum(arrays, stored["notes"])
-        whole = found == stored["checksum"]
+        intact = found == stored["checksum"]
     except FileNotFoundError:
         raise InputError(f"{path} is missing") from None
     except (safetensors.SafetensorError, LookupError, TypeError, ValueError, RecursionError):
-        whole = False
-    if not whole:
+        intact = False
+    if not intact:
         raise InputError(f"{path} is damaged, or was not written by tinylip")
     if checksum not in (None, found):
         raise InputError(f"{path} belongs to another run")
