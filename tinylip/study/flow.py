@@ -89,7 +89,7 @@ def flow_by_time(loss: Tensor, sequence: Tensor) -> Flow:
 
 @dataclass(repr=False)
 class Saliency:
-    """How much each pixel of a clip sways one class.
+    """How much each pixel of a clip affects the score of one class.
 
     Attributes:
         clip: The clip, (T, H, W), averaged over its channels.
@@ -103,7 +103,7 @@ class Saliency:
 
     @property
     def frames(self) -> Array:
-        """Each frame's share of the total, (T,)."""
+        """Each frame's share of the total saliency, (T,)."""
         totals = self.pixels.sum(axis=(1, 2), dtype=np.float64)
         shares: Array = totals / (totals.sum() or 1)
         return shares
@@ -141,15 +141,15 @@ def saliency(model: Module, clip: Operand, label: int | None = None) -> Saliency
         clip: One clip, (T, H, W) or (T, H, W, C), scaled as the model expects.
         label: The class to ask about. The default is the one that the model predicts.
     """
-    like = next(iter(model.parameters()), None)
-    x = Tensor(clip, requires_grad=True, dtype=None if like is None else like.dtype)
+    weight = next(iter(model.parameters()), None)  # the clip takes its dtype and device
+    x = Tensor(clip, requires_grad=True, dtype=None if weight is None else weight.dtype)
     if x.ndim not in (3, 4) and not (x.ndim == 5 and len(x) == 1):
         raise ValueError(f"pass one clip, (T, H, W) or (T, H, W, C), not shape {x.shape}")
     shape = (1, *x.shape, 1) if x.ndim == 3 else (1, *x.shape[-4:])
     modes = {module: module.training for module in model.named_modules().values()}
     try:
         with set_recording(True):
-            logits = model.eval()(x.reshape(shape).to(x.device if like is None else like.device))
+            logits = model.eval()(x.reshape(shape).to((x if weight is None else weight).device))
     finally:
         for module, training in modes.items():
             module.training = training
@@ -163,8 +163,8 @@ def saliency(model: Module, clip: Operand, label: int | None = None) -> Saliency
     # model is sure.
     upstream = np.zeros_like(scores)
     if len(scores) > 1:
-        rivals = np.where(np.arange(len(scores)) == label, -np.inf, scores)
-        upstream = -np.exp(rivals - np.logaddexp.reduce(rivals))
+        others = np.where(np.arange(len(scores)) == label, -np.inf, scores)
+        upstream = -np.exp(others - np.logaddexp.reduce(others))
     upstream[label] = 1
     pixels = np.abs(grad(logits, x, upstream=upstream[None])[0].numpy()).reshape(shape[1:])
     return Saliency(x.numpy().reshape(shape[1:]).mean(axis=-1), pixels.sum(axis=-1), label)

@@ -16,12 +16,12 @@ def numbers(values: Array) -> str:
 
 
 def rms(values: Array) -> float:
-    """The size of a typical element. In float64, so that a vanishing gradient stays above 0."""
+    """The root mean square. In float64, so that a vanishing gradient stays above 0."""
     return float(np.sqrt(np.square(values, dtype=np.float64).mean())) if values.size else 0.0
 
 
 def table(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> list[str]:
-    """Aligned lines. The columns in `right` are set flush right."""
+    """Aligned lines. The columns in `right` are right-aligned."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return [
         "  ".join(

@@ -1,4 +1,9 @@
-"""The gradient checker: backpropagation against finite differences, and why they differ."""
+"""The gradient checker: backpropagation against finite differences, and why they differ.
+
+The *claimed* gradient is the one from backpropagation, and the *measured* one is from finite
+differences. Both are of L = Σ upstream·result, for a random upstream gradient. A *kink* is a point
+with no derivative, such as 0 for ReLU.
+"""
 
 import traceback
 from collections.abc import Callable
@@ -10,13 +15,13 @@ import numpy as np
 from tinylip.autograd import Grads, Observer
 from tinylip.errors import listing
 from tinylip.study.check.arguments import bind
-from tinylip.study.check.blame import blame, first_non_finite
+from tinylip.study.check.blame import find_fault, first_non_finite
 from tinylip.study.check.causes import likely_cause
 from tinylip.study.check.compare import Settings, compare
-from tinylip.study.check.differences import length
-from tinylip.study.check.numpy_code import Reading, from_loss_and_gradients, from_pair
+from tinylip.study.check.differences import norm
+from tinylip.study.check.numpy_code import WrappedFunction, from_loss_and_gradients, from_pair
 from tinylip.study.check.report import Element, Fault, Report
-from tinylip.study.check.subject import Subject, borrowed, sandboxed
+from tinylip.study.check.subject import Subject, as_subject, sandboxed
 from tinylip.study.watching import in_engine, source_at, source_of, watching
 from tinylip.tensor import Tensor
 from tinylip_kernels import Array
@@ -59,23 +64,23 @@ def gradcheck(
         raise ValueError(f"the order must be 1 or 2, not {order!r}")
     if not 0 < rtol < 1 or directions < 1:
         raise ValueError(f"need 0 < rtol < 1 and directions ≥ 1, not {rtol} and {directions}")
-    # A stream of its own, so that the upstream gradient is no copy of an input with the same seed.
+    # `spawn` gives other numbers than default_rng(seed), which may have made the inputs.
     settings = Settings(rtol, elements, directions, np.random.default_rng(seed).spawn(1)[0])
     report = Report()
     with sandboxed() as sandbox:
         if backward is not None:
-            reading = from_pair(function, backward, inputs)
+            wrapped = from_pair(function, backward, inputs)
         else:
-            reading = from_loss_and_gradients(function, inputs) or Reading(function, inputs)
-        call, leaves = bind(reading.op, reading.arguments)
+            wrapped = from_loss_and_gradients(function, inputs) or WrappedFunction(function, inputs)
+        call, leaves = bind(wrapped.op, wrapped.arguments)
         if any(x.dtype == np.float32 for x in leaves.values()):
             report.notes.append(
                 "float32 is too coarse for finite differences, so this ran in float64"
             )
-        with borrowed(call, leaves, sandbox) as subject:
+        with as_subject(call, leaves, sandbox) as subject:
             _check(subject, order, settings, report)
-    if reading.note and not report:
-        report.notes.append(reading.note)
+    if wrapped.note and not report:
+        report.notes.append(wrapped.note)
     if sandbox.saw_dropout:
         report.notes.append("dropout drew the same mask at every call")
     if sandbox.saw_state:
@@ -84,19 +89,19 @@ def gradcheck(
     return report
 
 
-def _check(whole: Subject, orders: int, settings: Settings, report: Report) -> None:
+def _check(original: Subject, orders: int, settings: Settings, report: Report) -> None:
     """Fill in the report. A second derivative is the first derivative of the backward pass."""
-    value = whole.value(whole.point)
+    value = original.value(original.point)
     if not np.isfinite(value).all():
-        report.problem, report.fault = "the result is NaN or infinite", first_non_finite(whole)
+        report.problem, report.fault = "the result is NaN or infinite", first_non_finite(original)
         return
-    if length(whole.value(whole.point) - value) > 1e-12 * length(value):
+    if norm(original.value(original.point) - value) > 1e-12 * norm(value):
         report.problem = "two calls with the same inputs gave different results"
         report.cause = "randomness or state of the function's own, as in dropout. Seed it inside"
         return
-    subject = whole
+    subject = original
     for order in range(1, orders + 1):
-        upstream = settings.signed(subject.value(subject.point).shape)
+        upstream = settings.upstream_for(subject)
         if not _backward_runs(subject, upstream, report):
             return
         findings = compare(subject, upstream, settings)
@@ -104,29 +109,31 @@ def _check(whole: Subject, orders: int, settings: Settings, report: Report) -> N
         what = "gradient" if order == 1 else "second derivative"
         if wrong := [finding for finding in findings if finding.row.worst]:
             report.problem = f"the {what} is wrong for {listing([f.row.name for f in wrong], 3)}"
-            report.fault, report.cause = blame(whole, order, settings)
+            report.fault, report.cause = find_fault(original, order, settings)
             report.cause = report.cause or likely_cause(wrong[0], settings)
             return
         if unchecked := [finding.row.name for finding in findings if not finding.row.passed]:
             report.problem = f"no slope could be measured for {listing(unchecked)}"
             return
         if order < orders:
-            if not _paths_agree(subject, upstream):
+            if not _create_graph_agrees(subject, upstream):
                 report.problem = "backward gives another gradient with create_graph=True"
                 return
             subject = subject.derivative(upstream)
 
 
-def _paths_agree(subject: Subject, upstream: Array) -> bool:
-    """A fused op has a second rule for when its backward pass is recorded."""
+def _create_graph_agrees(subject: Subject, upstream: Array) -> bool:
+    """A fused op uses another backward rule under create_graph=True, so compare the two."""
     plain, recorded = (
         np.concatenate(subject.gradients(subject.point, upstream, create_graph), axis=None)
         for create_graph in (False, True)
     )
-    return length(plain - recorded) <= 1e-8 * length(plain) + 1e-14 * length(upstream)
+    return norm(plain - recorded) <= 1e-8 * norm(plain) + 1e-14 * norm(upstream)
 
 
 class _RunningRules(Observer):
+    """Tracks which backward rules are running, to name the one that raises."""
+
     def __init__(self) -> None:
         self.faults: list[Fault] = []
 
@@ -149,8 +156,8 @@ def _backward_runs(subject: Subject, upstream: Array, report: Report) -> bool:
         report.problem = f"the backward pass raised {type(error).__name__}: {error}".rstrip(":. ")
         report.fault = running.faults[-1]
         rule, frames = report.fault.rule, traceback.extract_tb(error.__traceback__)
-        if own := [frame for frame in frames if rule and frame.filename == rule.file]:
-            line = source_at(own[-1].filename, own[-1].lineno or 0)
+        if in_rule_file := [frame for frame in frames if rule and frame.filename == rule.file]:
+            line = source_at(in_rule_file[-1].filename, in_rule_file[-1].lineno or 0)
             report.fault = report.fault._replace(rule=line)
         if isinstance(error, NotImplementedError) and rule and in_engine(rule.file):
             report.fault = None  # the message names the op, and no rule is wrong
@@ -165,10 +172,10 @@ def _notes_on_rows(report: Report) -> list[str]:
     for row in report.rows:
         if row.kink and row.order == 1:
             notes.append(_note_on_kink(row.kink, row.name))
-        if row.passed and row.doubt > 1e-4:
+        if row.passed and row.error_bar > 1e-4:
             notes.append(
                 f"rounding inside the function, as from float32, could hide an error of "
-                f"{row.doubt:.0e} in the gradient for {row.name}"
+                f"{row.error_bar:.0e} in the gradient for {row.name}"
             )
     if report and not any(row.measurable for row in report.rows):
         notes.append("every slope here is zero, or too small to measure, so this shows little")

@@ -1,4 +1,4 @@
-"""From what `gradcheck` was handed to a call, and the named leaves to check it against."""
+"""Turning the arguments of `gradcheck` into a call, and the leaves whose gradients to check."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -27,12 +27,12 @@ def bind(
         elif isinstance(argument, Tensor):
             inputs[name] = argument
         else:
-            inputs |= {f"{name}.{place}": x for place, x in enumerate(tensors_in(argument))}
+            inputs |= {f"{name}.{i}": x for i, x in enumerate(tensors_in(argument))}
 
     def call() -> Any:
         return function(*given)
 
-    marked = any(x.requires_grad for x in inputs.values())
+    marked = any(x.requires_grad for x in inputs.values())  # if none is, all are checked
     leaves = {
         name: x for name, x in inputs.items() if x.dtype.kind == "f" and x.requires_grad == marked
     }
@@ -42,7 +42,7 @@ def bind(
     leaves = leaves or {f"leaf {place}": x for place, x in enumerate(leaves_reached(call))}
     if not any(x.size for x in leaves.values()):
         raise ValueError("there is nothing to check: pass float Tensors or arrays, or a module")
-    first_names = {x: name for name, x in reversed(leaves.items())}
+    first_names = {x: name for name, x in reversed(leaves.items())}  # a tensor may have several
     return call, {name: x for name, x in leaves.items() if first_names[x] == name}
 
 
@@ -58,7 +58,7 @@ def _as_leaves(argument: Any) -> Any:
 
 
 def _plain_floats(argument: Any) -> bool:
-    """Beside tensors, a Python float is a setting. Without any, it must be what is checked."""
+    """Whether this is a float, or a list that has one. With no tensors, floats are checked."""
     if isinstance(argument, list):
         return any(map(_plain_floats, argument))
     return isinstance(argument, float | np.floating)
@@ -66,11 +66,10 @@ def _plain_floats(argument: Any) -> bool:
 
 def argument_names(function: Callable[..., Any], count: int) -> list[str]:
     """The function's own names for its arguments, where it has them."""
+    function = function.forward if isinstance(function, Module) else function
     try:
-        signature = inspect.signature(
-            function.forward if isinstance(function, Module) else function
-        )
+        parameters = inspect.signature(function).parameters.values()
+        named = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
     except (TypeError, ValueError):
-        return [f"input {place}" for place in range(count)]
-    named = [p.name for p in signature.parameters.values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
-    return [named[place] if place < len(named) else f"input {place}" for place in range(count)]
+        named = []
+    return [named[i] if i < len(named) else f"input {i}" for i in range(count)]

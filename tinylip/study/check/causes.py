@@ -5,10 +5,10 @@ from itertools import combinations
 import numpy as np
 
 from tinylip.study.check.compare import Finding, Settings, measure
-from tinylip.study.check.differences import length
+from tinylip.study.check.differences import norm
 from tinylip_kernels import Array
 
-MOST_MEASURED = 256
+MAX_MEASURED = 256  # elements, each of which costs two calls of the function
 
 
 def likely_cause(finding: Finding, settings: Settings) -> str:
@@ -18,10 +18,10 @@ def likely_cause(finding: Finding, settings: Settings) -> str:
         return "the gradient is NaN or infinite. Look for 0/0, 0·inf, log 0 or an overflow"
     if not gradient.any():
         return "the gradient is all zeros. The rule returns None or zeros for this input"
-    doubled = probe.subject.gradients(probe.point, 2 * probe.upstream)[probe.which]
+    doubled = probe.gradient_for(2 * probe.upstream)
     if _close(doubled, gradient):
         return "the upstream gradient is ignored. The chain rule multiplies the slope by it"
-    negated = probe.subject.gradients(probe.point, -probe.upstream)[probe.which]
+    negated = probe.gradient_for(-probe.upstream)
     if not (_close(doubled, 2 * gradient) and _close(negated, -gradient)):
         return (
             "the result is not proportional to the upstream gradient. Some term leaves it out, "
@@ -29,15 +29,15 @@ def likely_cause(finding: Finding, settings: Settings) -> str:
         )
 
     element = int(np.ravel_multi_index(worst.where, gradient.shape)) if worst.where else 0
-    complete = gradient.size <= MOST_MEASURED
+    complete = gradient.size <= MAX_MEASURED
     sample = np.arange(gradient.size)
     if not complete:
         sample = np.union1d(settings.generator.choice(sample, 32, replace=False), [element])
     claimed, measured = gradient.ravel()[sample], measure(probe, sample, finding.step)
     return (
-        _scaled(claimed, measured, [gradient.size, probe.centre.size, *gradient.shape])
+        _constant_factor(claimed, measured, [gradient.size, probe.result.size, *gradient.shape])
         or _transposed(finding, sample, measured)
-        or (complete and _shuffled(claimed, measured))
+        or (complete and _permuted(claimed, measured))
         or _paths_missing(finding, element)
         or _few_wrong(claimed, measured, gradient.size)
         or "no common pattern fits. Derive the slope of the worst element by hand, and compare"
@@ -45,16 +45,15 @@ def likely_cause(finding: Finding, settings: Settings) -> str:
 
 
 def _close(a: Array, b: Array) -> bool:
-    return length(a - b) <= 1e-4 * length(b)
+    return norm(a - b) <= 1e-4 * norm(b)
 
 
-def _scaled(claimed: Array, measured: Array, sizes: list[int]) -> str | None:
+def _constant_factor(claimed: Array, measured: Array, sizes: list[int]) -> str | None:
     if not measured.any():
         return "the result does not depend on this input here, so its gradient should be zero"
-    factor = float(np.vdot(claimed, measured / length(measured))) / length(measured)
-    if length(claimed - factor * measured) > 0.01 * min(
-        length(claimed), length(claimed - measured)
-    ):
+    factor = float(np.vdot(claimed, measured / norm(measured))) / norm(measured)
+    residual = norm(claimed - factor * measured)
+    if residual > 0.01 * min(norm(claimed), norm(claimed - measured)):
         return None
     if abs(factor + 1) < 1e-4:
         return "the sign is wrong. Every element is the negative of what it should be"
@@ -71,11 +70,11 @@ def _transposed(finding: Finding, sample: Array, measured: Array) -> str | None:
         square = gradient.shape[first] == gradient.shape[second] > 1
         if square and _close(gradient.swapaxes(first, second).ravel()[sample], measured):
             return f"a missing transpose. Axes {first} and {second} of the gradient are swapped"
-    if gradient.size == probe.centre.size:
+    if gradient.size == probe.result.size:
         # A backward pass multiplies by Jᵀ. Stepping along the upstream gradient measures J itself.
         step = finding.step * float(probe.scale.mean())
         shift = step * probe.upstream.reshape(gradient.shape)
-        forward = (probe.change(shift) - probe.change(-shift)) / (2 * step)
+        forward = (probe.result_change(shift) - probe.result_change(-shift)) / (2 * step)
         if _close(gradient.ravel(), forward.ravel()):
             return (
                 "a missing transpose. The rule applies the forward map again, as in g @ W "
@@ -84,25 +83,27 @@ def _transposed(finding: Finding, sample: Array, measured: Array) -> str | None:
     return None
 
 
-def _shuffled(claimed: Array, measured: Array) -> str | None:
+def _permuted(claimed: Array, measured: Array) -> str | None:
     if not _close(np.sort(claimed), np.sort(measured)) or _close(claimed, measured):
         return None
     return "the right values in the wrong places. Look at each transpose, reshape, flip and index"
 
 
 def _paths_missing(finding: Finding, element: int) -> str | None:
-    """Follow the worst element to each result that it affects, and back from that one alone."""
+    """For each result that the worst element affects, backpropagate from that result alone."""
     probe = finding.probe
-    shift = finding.step * probe.along(element)
-    slopes = ((probe.change(shift) - probe.change(-shift)) / (2 * shift.flat[element])).ravel()
+    shift = finding.step * probe.direction_of(element)
+    slopes = (
+        (probe.result_change(shift) - probe.result_change(-shift)) / (2 * shift.flat[element])
+    ).ravel()
     affected = np.flatnonzero(np.abs(slopes) > 1e-3 * np.abs(slopes).max())
-    if not 2 <= len(affected) <= MOST_MEASURED:
+    if not 2 <= len(affected) <= MAX_MEASURED:
         return None
     counted = 0
     for result in affected:
-        one_hot = np.zeros(probe.centre.shape)
+        one_hot = np.zeros(probe.result.shape)
         one_hot.flat[result] = 1
-        claimed = probe.subject.gradients(probe.point, one_hot)[probe.which].flat[element]
+        claimed = probe.gradient_for(one_hot).flat[element]
         if abs(claimed / slopes[result] - 1) < 1e-3:
             counted += 1
         elif claimed != 0:

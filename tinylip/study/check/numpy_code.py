@@ -1,4 +1,4 @@
-"""Plain NumPy code as an op, in each of the ways in which courses write it.
+"""Wrapping plain NumPy code as an op. These are the forms that course exercises use:
 
 y = forward(x, w)                 backward(dy, x, w)
 y, cache = forward(x, w)          backward(dy, cache)
@@ -29,7 +29,7 @@ Function: TypeAlias = Callable[..., Any]
 
 
 @dataclass
-class Reading:
+class WrappedFunction:
     """The op and its arguments. The note says how a tuple of results was understood."""
 
     op: Function
@@ -37,78 +37,79 @@ class Reading:
     note: str | None = None
 
 
-def from_pair(forward: Function, backward: Function, arguments: Sequence[Any]) -> Reading:
-    """One op, whose value is all the outputs of `forward`, end to end if there are several."""
+def from_pair(forward: Function, backward: Function, arguments: Sequence[Any]) -> WrappedFunction:
+    """One op, whose value is the output of `forward`. Several outputs are concatenated."""
 
     @wraps(forward)
-    def both(*arrays: Any) -> Any:
+    def forward_and_rule(*arrays: Any) -> Any:
         inputs = _copies(arrays)  # `forward` may work in place
         result = forward(*arrays)
         outputs, saved, grouped = [result], inputs, False
         if isinstance(result, tuple):
             outputs, saved, grouped = _outputs_and_saved(result, arrays, inputs, backward)
             if len(result) > 2:
-                reading.note = (
+                wrapped.note = (
                     f"of forward's {len(result)} results, {len(outputs)} counted as outputs. "
                     "Return the outputs first, and all that backward needs in one tuple after them"
                 )
 
         @wraps(backward)
         def rule(upstream: Array) -> Any:
-            upstreams = _cut(upstream, outputs)
+            upstreams = _split_upstream(upstream, outputs)
             result = backward(*([tuple(upstreams)] if grouped else upstreams), *saved)
-            return _exactly_shaped(result, arrays)
+            return _check_shapes(result, arrays)
 
         return outputs[0] if len(outputs) == 1 else np.concatenate(outputs, axis=None), rule
 
-    reading = Reading(custom_op(both), arguments)
-    return reading
+    wrapped = WrappedFunction(custom_op(forward_and_rule), arguments)
+    return wrapped
 
 
-def from_loss_and_gradients(function: Function, arguments: Sequence[Any]) -> Reading | None:
+def from_loss_and_gradients(function: Function, arguments: Sequence[Any]) -> WrappedFunction | None:
     """An op from a function of arrays that returns `(loss, dx, ...)`, or None for any other."""
     if not any(_is_floats(x) and np.ndim(x) for x in arguments) or list(tensors_in(arguments)):
         return None
     if any(isinstance(x, Module) for x in (getattr(function, "__self__", function), *arguments)):
         return None
-    result = _attempt(function, _copies(arguments))
+    try:
+        result = function(*_copies(arguments))
+    except Exception:  # it may be a function of Tensors
+        return None
     if not (isinstance(result, tuple) and (gradients := _gradients_in(result))):
         return None
-    places = _matched(gradients, arguments)
-    if places is None:
+    indices = _match_to_arguments(gradients, arguments)
+    if indices is None:
         if not any(map(np.ndim, gradients)):
             return None  # several numbers, such as a sum and a mean
-        floats = [place for place, x in enumerate(arguments) if _is_floats(x)]
-        places = floats[: len(gradients)]  # the check goes on to report the wrong shape
+        floats = [i for i, x in enumerate(arguments) if _is_floats(x)]
+        indices = floats[: len(gradients)]  # the check goes on to report the wrong shape
 
     @wraps(function)
-    def both(*arrays: Any) -> Any:
+    def forward_and_rule(*arrays: Any) -> Any:
         result = function(*arrays)
-        found = dict(zip(places, _gradients_in(result), strict=False))
+        found = dict(zip(indices, _gradients_in(result), strict=False))
 
         @wraps(function)  # a failure then shows the user's own code
         def rule(upstream: Array) -> Any:
-            shares = [upstream * found[at] if at in found else None for at in range(len(arrays))]
-            return _exactly_shaped(shares, arrays)
+            gradients = [upstream * found[i] if i in found else None for i in range(len(arrays))]
+            return _check_shapes(gradients, arrays)
 
         return result[0], rule
 
-    marked = [
-        Tensor(x, requires_grad=True) if at in places else x for at, x in enumerate(arguments)
-    ]
+    marked = [Tensor(x, requires_grad=True) if i in indices else x for i, x in enumerate(arguments)]
     names = argument_names(function, len(arguments))
-    checked = listing(names[at] for at in places)
+    checked = listing(names[i] for i in indices)
     note = (
         f"the results were read as a loss and its gradient for {checked}. "
         "For a function of Tensors with several results, pass Tensors"
     )
-    return Reading(custom_op(both), marked, note)
+    return WrappedFunction(custom_op(forward_and_rule), marked, note)
 
 
 def _outputs_and_saved(
     result: tuple[Any, ...], arrays: Sequence[Any], inputs: list[Any], backward: Function
 ) -> tuple[list[Any], list[Any], bool]:
-    """The outputs, what `backward` takes after their gradients, and if it takes those as one."""
+    """The outputs, what `backward` takes after their gradients, and whether those are a tuple."""
     first, *rest = result
     if isinstance(first, tuple | list) and all(map(_is_floats, first)):
         return list(first), rest, _takes(backward, len(result))
@@ -125,17 +126,17 @@ def _outputs_and_saved(
 
 
 def _count_outputs(result: tuple[Any, ...], arrays: Sequence[Any], backward: Function) -> int:
-    """All but the last, which is the cache; unless the cache is spread out, as in (y, x, w)."""
+    """How many results are outputs: 2 in (h, c, cache), but 1 in (y, x, w)."""
     names = argument_names(backward, len(result))
     has_cache = isinstance(result[-1], tuple | list | dict) or "cache" in names[-1]
-    for at, x in enumerate(result[1:-1], start=1):
-        is_gradient = has_cache or names[at][0] == names[0][0]  # dh and dc, but not dy and mask
+    for i, x in enumerate(result[1:-1], start=1):
+        is_gradient = has_cache or names[i][0] == names[0][0]  # dh and dc, but not dy and mask
         if not (is_gradient and _is_floats(x)) or (not has_cache and any(x is a for a in arrays)):
-            return at
+            return i
     return max(len(result) - 1, 1)
 
 
-def _cut(upstream: Array, outputs: Sequence[Any]) -> list[Array]:
+def _split_upstream(upstream: Array, outputs: Sequence[Any]) -> list[Array]:
     """The upstream gradient of each output."""
     ends = np.cumsum([np.size(y) for y in outputs])
     parts = np.split(upstream.ravel(), ends[:-1])
@@ -143,52 +144,41 @@ def _cut(upstream: Array, outputs: Sequence[Any]) -> list[Array]:
 
 
 def _gradients_in(result: tuple[Any, ...]) -> list[Any]:
-    """Of `(loss, dx, dw)` or `(loss, (dx, dw))`. Anything else has none."""
+    """[dx, dw] from `(loss, dx, dw)` or `(loss, (dx, dw))`, and [] from anything else."""
     if len(result) < 2 or not _is_floats(result[0]) or np.ndim(result[0]):
         return []
     gradients = result[1] if isinstance(result[1], tuple | list) else result[1:]
     return list(gradients) if all(map(_is_floats, gradients)) else []
 
 
-def _matched(gradients: Sequence[Any], arguments: Sequence[Any]) -> list[int] | None:
+def _match_to_arguments(gradients: Sequence[Any], arguments: Sequence[Any]) -> list[int] | None:
     """Each gradient belongs to the next float argument of its shape. Data may come in between."""
-    floats = ((at, np.shape(x)) for at, x in enumerate(arguments) if _is_floats(x))
-    places = []
+    floats = ((i, np.shape(x)) for i, x in enumerate(arguments) if _is_floats(x))
+    indices = []
     for gradient in gradients:
-        place = next((at for at, shape in floats if shape == np.shape(gradient)), None)
-        if place is None:
+        index = next((i for i, shape in floats if shape == np.shape(gradient)), None)
+        if index is None:
             return None
-        places.append(place)
-    return places
+        indices.append(index)
+    return indices
 
 
-def _exactly_shaped(result: Any, arguments: Sequence[Any]) -> Any:
-    """A custom op's broadcasting is undone for it. Code that runs on its own gets no such help."""
-    shares = result if isinstance(result, tuple | list) else [result]
-    floats = [
-        (place, x)
-        for place, x in enumerate(arguments)
-        if isinstance(x, np.ndarray) and x.dtype.kind == "f"
-    ]
-    if len(shares) == len(arguments):
-        shares = [shares[place] for place, _ in floats]
-    for share, (place, x) in zip(shares, floats, strict=False):
-        if share is not None and np.shape(share) != x.shape:
+def _check_shapes(result: Any, arguments: Sequence[Any]) -> Any:
+    """`custom_op` would unbroadcast a gradient of the wrong shape, and so hide the user's bug."""
+    gradients = result if isinstance(result, tuple | list) else [result]
+    floats = [i for i, x in enumerate(arguments) if isinstance(x, np.ndarray) and _is_floats(x)]
+    if len(gradients) == len(arguments):
+        gradients = [gradients[i] for i in floats]
+    for gradient, i in zip(gradients, floats, strict=False):
+        if gradient is not None and (shape := np.shape(gradient)) != arguments[i].shape:
             raise ValueError(
-                f"the gradient for input {place} has shape {np.shape(share)}, not {x.shape}"
+                f"the gradient for input {i} has shape {shape}, not {arguments[i].shape}"
             )
     return result
 
 
-def _attempt(function: Function, arguments: Sequence[Any]) -> Any:
-    """The function's result, or None if it does not work on arguments of this kind."""
-    try:
-        return function(*arguments)
-    except Exception:
-        return None
-
-
 def _takes(function: Function, count: int) -> bool:
+    """Whether `function` can be called with this many arguments."""
     try:
         inspect.signature(function).bind(*range(count))
     except TypeError:

@@ -1,4 +1,4 @@
-"""What a gradient check found, and how it reads."""
+"""What a gradient check found, and how it is printed."""
 
 from dataclasses import dataclass, field
 from math import inf, isfinite
@@ -30,7 +30,7 @@ class Element(NamedTuple):
         return f"{name}{index} = {self.value:.6g}"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Row:
     """The check of one input, at one order."""
 
@@ -41,8 +41,8 @@ class Row:
     passed: bool = True
     checked: int = 0  # elements or directions
     error: float = 0.0
-    doubt: float = 0.0  # the relative error that rounding could hide
-    measurable: bool = False  # whether any slope stood out from rounding
+    error_bar: float = 0.0  # the relative error that rounding could hide
+    measurable: bool = False  # whether any slope was clearly larger than the rounding error
     worst: Element | None = None
     kink: Element | None = None
 

@@ -1,4 +1,4 @@
-"""What gets checked: a function of float64 arrays that gives the same result at every call."""
+"""A `Subject` is a function of float64 arrays that gives the same result at every call."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -121,12 +121,12 @@ def sandboxed() -> Iterator[Sandbox]:
 
 
 @contextmanager
-def borrowed(
+def as_subject(
     call: Callable[[], Any], leaves: Mapping[str, Tensor], sandbox: Sandbox
 ) -> Iterator[Subject]:
     """`call` as a function of the `leaves`, which hold float64 values until the block ends.
 
-    The tensors stay the same objects, so it does not matter how `call` gets hold of them.
+    The tensors stay the same objects, so `call` may reach them through a closure or a module.
     """
     tensors = list(leaves.values())
     originals = [(x.data, x.requires_grad, x.grad, x.last_write) for x in tensors]
