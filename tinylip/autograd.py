@@ -178,12 +178,13 @@ def _step(output: Tensor, node: Node, grad: Tensor, needs: Needs) -> Grads:
         observer.before_backward(output)
         observer.rules_running += 1
     try:
-        input_grads: list[Tensor | None] = []
-        # Not strict: a rule may end with the gradient of an optional input that was left out.
-        for x, need, share in zip(node.inputs, needs, node.backward(grad, output, needs)):  # noqa: B905
-            input_grads.append(
-                _unbroadcast(share, x.data.shape) if need and share is not None else None
-            )
+        input_grads = list(node.backward(grad, output, needs))
+        del input_grads[len(needs) :]  # the gradient of an optional input that was left out
+        for i, share in enumerate(input_grads):
+            if share is None or not needs[i]:
+                input_grads[i] = None
+            elif share.shape != node.inputs[i].shape:
+                input_grads[i] = _unbroadcast(share, node.inputs[i].shape)
     finally:  # a rule's error may be caught, and the observers go on watching
         for observer in watching:
             observer.rules_running -= 1
@@ -194,8 +195,6 @@ def _step(output: Tensor, node: Node, grad: Tensor, needs: Needs) -> Grads:
 
 def _unbroadcast(grad: Tensor, shape: tuple[int, ...]) -> Tensor:
     """Broadcasting copies a value to many places, so its gradient is the sum over those places."""
-    if grad.data.shape == shape:
-        return grad
     aligned = (1,) * (grad.ndim - len(shape)) + shape
     return grad.sum(tuple(axis for axis, size in enumerate(aligned) if size == 1)).reshape(shape)
 

@@ -473,3 +473,29 @@ def test_no_false_alarm_in_a_thousand_seeded_runs():
             case.function, *case.inputs(seed), seed=seed, order=order, elements=48
         )
         assert report, f"{case.name}, seed {seed}: {report}"
+
+
+@pytest.mark.parametrize("factor", [2, 5])
+@pytest.mark.parametrize(
+    "form",
+    [lambda loss, dw: (loss, dw), lambda loss, dw: [loss, dw], lambda loss, dw: (loss, {"w": dw})],
+)
+@pytest.mark.parametrize("value", [1.5, np.arange(1.0, 4)])
+def test_a_loss_and_its_gradient_are_checked_in_any_form(value, form, factor):
+    def squared_error(x, w):
+        return form(np.sum((x * w) ** 2), factor * x * x * w)
+
+    assert bool(tl.gradcheck(squared_error, value * 0.7, value)) == (factor == 2)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda w: (5 * w, np.sum(w**2)),
+        lambda w: (np.sum(w**2), 5 * w, np.argmax(w)),
+        lambda w: (np.sum(w**2), {"v": 5 * w}),
+    ],
+)
+def test_gradients_in_an_unknown_form_do_not_pass_unchecked(function):
+    with pytest.raises(TypeError, match="look like a loss and its gradients"):
+        tl.gradcheck(function, np.arange(3.0))

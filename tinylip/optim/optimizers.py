@@ -49,13 +49,16 @@ class Optimizer:
 
     def step(self) -> None:
         """Update every parameter that has a gradient and is not frozen."""
+        device = dtype = None
         for x in self.parameters:
             if (grad := x.grad) is not None and x.requires_grad:
-                if not x.data.flags.c_contiguous:
-                    x.data = x.data.copy()
                 weight = x.for_writing()
-                arrays = weight, grad.data, *self._state_of(x), self._rate(weight)
-                self.update(kernels_for(weight), *arrays)
+                if not weight.flags.c_contiguous:
+                    weight = x.data = weight.copy()
+                if type(weight) is not device or weight.dtype is not dtype:  # mostly just once
+                    device, dtype = type(weight), weight.dtype
+                    kernels, rate = kernels_for(weight), self._rate(weight)
+                self.update(kernels, weight, grad.data, *self._state_of(x), rate)
 
     def update(self, kernels: Any, *arrays: Array) -> None:
         """Apply the rule to the arrays (weight, gradient, *slots, lr)."""

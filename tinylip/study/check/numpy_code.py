@@ -6,13 +6,14 @@ y, x, w = forward(x, w)           backward(dy, x, w)
 h, c, cache = forward(x, w)       backward(dh, dc, cache)
 (h, c), cache = forward(x, w)     backward(dh, dc, cache), or backward((dh, dc), cache)
 h, c = forward(x, w)              backward(dh, dc, x, w)
-loss, dx, dw = forward(x, w)      no backward
+loss, dx, dw = forward(x, w)      no backward; also (loss, (dx, dw)) and (loss, {"w": dw})
 """
 
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import wraps
+from itertools import combinations
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -67,7 +68,7 @@ def from_pair(forward: Function, backward: Function, arguments: Sequence[Any]) -
 
 def from_loss_and_gradients(function: Function, arguments: Sequence[Any]) -> WrappedFunction | None:
     """An op from a function of arrays that returns `(loss, dx, ...)`, or None for any other."""
-    if not any(_is_floats(x) and np.ndim(x) for x in arguments) or tensors_in(arguments):
+    if not any(map(_is_floats, arguments)) or tensors_in(arguments):
         return None
     if any(isinstance(x, Module) for x in (getattr(function, "__self__", function), *arguments)):
         return None
@@ -75,14 +76,20 @@ def from_loss_and_gradients(function: Function, arguments: Sequence[Any]) -> Wra
         result = function(*_copies(arguments))
     except Exception:  # it may be a function of Tensors
         return None
-    if not (isinstance(result, tuple) and (gradients := _gradients_in(result))):
+    if not isinstance(result, tuple | list) or tensors_in(result):
         return None
-    indices = _match_to_arguments(gradients, arguments)
+    names = argument_names(function, len(arguments))
+    indices = _match_to_arguments(function, arguments, names, result)
     if indices is None:
-        if not any(map(np.ndim, gradients)):
-            return None  # several numbers, such as a sum and a mean
-        floats = [i for i, x in enumerate(arguments) if _is_floats(x)]
-        indices = floats[: len(gradients)]  # the check goes on to report the wrong shape
+        is_number = [_is_floats(x) and not np.ndim(x) for x in result]
+        if all(is_number) or not any(is_number):
+            return None  # several outputs, such as a sum and a mean
+        # Checking autograd through it would pass, whatever the user's own gradients are.
+        raise TypeError(
+            "these results look like a loss and its gradients, but not in a form that can be "
+            "checked. Return (loss, dx, ...) and nothing else, or (loss, {'x': dx}) with the "
+            "arguments' names. For a function of Tensors with several results, pass Tensors"
+        )
 
     @wraps(function)
     def forward_and_rule(*arrays: Any) -> Any:
@@ -97,7 +104,6 @@ def from_loss_and_gradients(function: Function, arguments: Sequence[Any]) -> Wra
         return result[0], rule
 
     marked = [Tensor(x, requires_grad=True) if i in indices else x for i, x in enumerate(arguments)]
-    names = argument_names(function, len(arguments))
     checked = listing(names[i] for i in indices)
     note = (
         f"the results were read as a loss and its gradient for {checked}. "
@@ -143,24 +149,42 @@ def _split_upstream(upstream: Array, outputs: Sequence[Any]) -> list[Array]:
     return [part.reshape(np.shape(y)) for part, y in zip(parts, outputs, strict=True)]
 
 
-def _gradients_in(result: tuple[Any, ...]) -> list[Any]:
-    """[dx, dw] from `(loss, dx, dw)` or `(loss, (dx, dw))`, and [] from anything else."""
+def _gradients_in(result: Sequence[Any]) -> list[Any]:
+    """[dx, dw] from `(loss, dx, dw)`, `(loss, (dx, dw))` or a dict in their place; else []."""
     if len(result) < 2 or not _is_floats(result[0]) or np.ndim(result[0]):
         return []
-    gradients = result[1] if isinstance(result[1], tuple | list) else result[1:]
+    gradients = result[1] if isinstance(result[1], tuple | list | dict) else result[1:]
+    gradients = list(gradients.values()) if isinstance(gradients, dict) else gradients
     return list(gradients) if all(map(_is_floats, gradients)) else []
 
 
-def _match_to_arguments(gradients: Sequence[Any], arguments: Sequence[Any]) -> list[int] | None:
-    """Each gradient belongs to the next float argument of its shape. Data may come in between."""
-    floats = ((i, np.shape(x)) for i, x in enumerate(arguments) if _is_floats(x))
-    indices = []
-    for gradient in gradients:
-        index = next((i for i, shape in floats if shape == np.shape(gradient)), None)
-        if index is None:
-            return None
-        indices.append(index)
-    return indices
+def _match_to_arguments(
+    function: Function, arguments: Sequence[Any], names: Sequence[str], result: Sequence[Any]
+) -> Sequence[int] | None:
+    """Which argument each gradient belongs to. They come in order, but data may come in between."""
+    gradients, floats = _gradients_in(result), [i for i, x in enumerate(arguments) if _is_floats(x)]
+    if not gradients or len(gradients) > len(floats):
+        return None
+    if isinstance(result[1], dict):
+        by_name = {prefix + names[i]: i for prefix in ("d", "") for i in floats}
+        return [by_name[key] for key in result[1]] if result[1].keys() <= by_name.keys() else None
+    fitting = [
+        choice
+        for choice in combinations(floats, len(gradients))
+        if [np.shape(arguments[i]) for i in choice] == list(map(np.shape, gradients))
+    ]
+    if not fitting:  # the check goes on to report the wrong shape
+        return floats[: len(gradients)] if any(map(np.ndim, gradients)) else None
+
+    def disagreement(choice: tuple[int, ...]) -> float:
+        """A small step along the true gradient g changes the loss by step·|g|²."""
+        moved, step = _copies(arguments), 1e-4
+        for i, gradient in zip(choice, gradients, strict=True):
+            moved[i] = moved[i] + step * gradient
+        expected = step * sum(np.sum(np.square(gradient)) for gradient in gradients)
+        return float(abs(function(*moved)[0] - result[0] - expected))
+
+    return min(fitting, key=disagreement) if len(fitting) > 1 else fitting[0]
 
 
 def _check_shapes(result: Any, arguments: Sequence[Any]) -> Any:
