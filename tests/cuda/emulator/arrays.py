@@ -67,7 +67,10 @@ class ndarray:
         if (ufunc, method) == (np.add, "at"):
             return add.at(*inputs)
         if ufunc.__name__ not in UFUNCS or method != "__call__":
-            raise TypeError(f"{ufunc.__name__}.{method} is not among the features known to work")
+            raise TypeError(
+                f"{ufunc.__name__}.{method} is not among the features known to work. If CuPy has "
+                "it, add it to tests/cuda/emulator/features.py"
+            )
         if refused := kwargs.keys() - UFUNC_KEYWORDS:
             raise TypeError(f"CuPy's ufuncs do not take {refused}")
         if ufunc is np.matmul and memory.is_recording():
