@@ -19,7 +19,7 @@ import numpy as np
 from tinylip.lipreading import Dataset, Run, Split, evaluate, load_data, split_data, train
 from tinylip.lipreading.augment import Reframing, Retiming, count_to
 from tinylip.lipreading.models.modern import TinyLip
-from tinylip.lipreading.words import WordEvaluation
+from tinylip.lipreading.tasks.words import WordEvaluation
 from tinylip.training.examples import Batch
 from tinylip_kernels import Array
 

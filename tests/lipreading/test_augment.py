@@ -5,8 +5,8 @@ import pytest
 
 from tinylip.lipreading.augment import Reframing, Retiming, mixed, sampled
 from tinylip.lipreading.models import recipe_for
-from tinylip.lipreading.sentences import Sentences, frames_to_spell
-from tinylip.lipreading.splicing import Splicing, timings
+from tinylip.lipreading.models.splicing import Splicing, timings
+from tinylip.lipreading.tasks.sentences import Sentences, frames_to_spell
 
 
 def uniform(*shape, seed=0):

@@ -12,6 +12,7 @@ from tinylip.cli.evaluate import evaluate
 from tinylip.cli.export import export
 from tinylip.cli.gradcheck import gradcheck
 from tinylip.cli.info import info
+from tinylip.cli.output import say
 from tinylip.cli.predict import predict
 from tinylip.cli.prepare import prepare
 from tinylip.cli.report import report
@@ -44,16 +45,8 @@ def tinylip(
     """A small, fast deep learning engine that reads lips."""
 
 
-app.command()(demo)
-app.command()(prepare)
-app.command()(train)
-app.command()(evaluate)
-app.command()(predict)
-app.command()(gradcheck)
-app.command()(report)
-app.command()(export)
-app.command()(reproduce)
-app.command()(info)
+for command in demo, prepare, train, evaluate, predict, gradcheck, report, export, reproduce, info:
+    app.command()(command)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -63,7 +56,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
             stream.reconfigure(errors="backslashreplace")
     try:
         app(arguments, prog_name="tinylip")
-    except (InputError, ImportError) as error:  # the second names a package to install
+    except (InputError, ImportError) as error:  # an ImportError names a package to install
         message = str(error)
     except OSError as error:  # a full disk, a folder without permission
         message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
@@ -77,5 +70,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
         message = str(error)
     else:
         return
-    print(f"Error: {message}", file=sys.stderr)
+    say(f"Error: {message}")
     sys.exit(1)

@@ -5,11 +5,12 @@ import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from tinylip.cli.output import DeviceOption, print_table
+from tinylip.cli import options
+from tinylip.cli.output import print_table
 from tinylip.errors import InputError
 from tinylip.text import printable
 
@@ -29,7 +30,7 @@ def demo(
     ] = None,
     epochs: Annotated[int | None, typer.Option(min=1, help="For each model.")] = None,
     seed: Annotated[int, typer.Option(min=0, help="For the clips and the training.")] = 0,
-    device: DeviceOption = "cpu",
+    device: options.Device = "cpu",
 ) -> None:
     """Draw synthetic talking mouths, train a CNN and an LSTM on them, and show the results."""
     import numpy as np
@@ -53,16 +54,9 @@ def demo(
         for name, default in EPOCHS.items():
             typer.echo(f"\nTraining {name}. The first time, its kernels are compiled.")
             started = time.monotonic()
-            run = lipreading.train(
-                data,
-                out and out / name,
-                name,
-                split="unseen-speakers",
-                seed=seed,
-                epochs=epochs or default,
-                device=device,
-                progress=True,
-            )
+            how: dict[str, Any] = {"seed": seed, "epochs": epochs or default, "device": device}
+            kept = out and out / name
+            run = lipreading.train(data, kept, name, split="unseen-speakers", progress=True, **how)
             assert run.evaluation is not None
             size = sum(x.size for x in run.model.parameters())
             seconds = f"{time.monotonic() - started:.0f} s"
@@ -80,9 +74,8 @@ def demo(
         typer.echo()
         print_table(rows, numbers=range(3, 4))
     if out:
-        typer.echo(
-            f"\nTo look closer: {printable(shlex.join(['tinylip', 'report', str(out / name)]))}"
-        )
+        command = shlex.join(["tinylip", "report", str(out / name)])
+        typer.echo(f"\nTo look closer: {printable(command)}")
     else:
         typer.echo("\nAdd --out FOLDER to keep the videos, the runs and their pictures.")
     typer.echo(NEXT_STEPS)

@@ -5,23 +5,24 @@ from typing import Annotated
 
 import typer
 
-from tinylip.cli.output import ReplaceOption, RunArgument, check_new, save
+from tinylip.cli import options
+from tinylip.cli.output import check_new, save
 from tinylip.errors import InputError
 
 
 def export(
-    run: RunArgument,
+    run: options.Run,
     out: Annotated[
         Path, typer.Option(help="NAME.onnx, or NAME.safetensors for weights in PyTorch's layouts.")
     ],
     frames: Annotated[
         int | None, typer.Option(min=1, help="For a sentence model: the longest clip to take.")
     ] = None,
-    overwrite: ReplaceOption = False,
+    overwrite: options.Replace = False,
 ) -> None:
     """Write a run's model for other software, with its labels and preprocessing."""
     from tinylip import lipreading
-    from tinylip.lipreading.runs import RESULTS
+    from tinylip.lipreading.runs.files import RESULTS
 
     check_new(out, overwrite)
     if out.suffix.lower() not in (".onnx", ".safetensors"):

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from tinylip.cli.output import print_table
+from tinylip.cli.output import print_table, show
 from tinylip.text import printable
 
 PACKAGES = "tinylip", "numpy", "numba", "opencv-python-headless", "mpi4py", "onnx"
@@ -22,18 +22,18 @@ def info(
     """Show the versions, the devices and the models; or what a run or prepared data holds."""
     from tinylip import lipreading
     from tinylip.lipreading.data import is_prepared
-    from tinylip.lipreading.models import DEFAULT_MODEL
+    from tinylip.lipreading.models import DEFAULT_MODEL, REGISTRY
 
     if path is None:
         _print_facts(_machine())
         typer.echo()
         models = [
-            [name, about + ("; the default" if name == DEFAULT_MODEL else "")]
-            for name, (_, about) in lipreading.MODELS.items()
+            [recipe.name, about + ("; the default" if recipe.name == DEFAULT_MODEL else "")]
+            for recipe, about in REGISTRY
         ]
         print_table([["model", "what it is"], *models])
     elif is_prepared(path):
-        typer.echo(lipreading.open_data(path).summary())
+        show(lipreading.open_data(path).summary())
     else:
         _print_facts(lipreading.load_run(path).facts())
 

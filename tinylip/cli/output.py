@@ -1,39 +1,29 @@
-"""What the commands share: options, and ways to print and save results."""
+"""How the commands print messages and tables, and save files."""
 
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
 
 import typer
 
+from tinylip.cli.flags import with_flags
 from tinylip.errors import InputError
 from tinylip.text import printable
 
-RunArgument = Annotated[Path, typer.Argument(help="A folder that `tinylip train` wrote.")]
-DeviceOption = Annotated[Literal["cpu", "cuda"], typer.Option(help="Where to compute.")]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
-BeamOption = Annotated[
-    int | None, typer.Option(help="Sentences: the beam's width, 32 unless given. 1 is greedy.")
-]
-VocabularyOption = Annotated[
-    str | None, typer.Option(metavar="FILE|grid", help="Sentences: read only these words.")
-]
-GrammarOption = Annotated[
-    str | None,
-    typer.Option(metavar="FILE|grid", help="Sentences: read one word from each line, in turn."),
-]
-ReplaceOption = Annotated[bool, typer.Option("--overwrite", help="Replace the file if it exists.")]
+
+def show(message: object) -> None:
+    """Print a result that may quote the library."""
+    typer.echo(with_flags(message))
 
 
-def given(**options: object) -> dict[str, Any]:
-    """The options that the user typed."""
-    return {name: value for name, value in options.items() if value is not None}
+def say(message: object) -> None:
+    """Print progress, a warning or an error."""
+    print(with_flags(message), file=sys.stderr, flush=True)
 
 
 def warn(notes: Iterable[str]) -> None:
     for note in notes:
-        print(f"Warning: {printable(note)}", file=sys.stderr)
+        say(f"Warning: {printable(note)}")
 
 
 def print_table(rows: Sequence[Sequence[str]], numbers: range = range(0)) -> None:
@@ -62,4 +52,4 @@ def save(file: Path, content: bytes) -> None:
 
     file.parent.mkdir(parents=True, exist_ok=True)
     write_atomically(file, content)
-    print(f"Saved {printable(file)}", file=sys.stderr)
+    say(f"Saved {printable(file)}")

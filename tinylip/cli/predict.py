@@ -1,15 +1,15 @@
 """`tinylip predict`."""
 
 import json
-import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from tinylip.cli import output
-from tinylip.cli.output import DeviceOption, JsonOption, ReplaceOption, RunArgument
-from tinylip.cli.prepare import BoxOption, CropOption, data_options
+from tinylip.cli import options, output
+from tinylip.cli.flags import with_flags
+from tinylip.cli.output import say
 from tinylip.errors import InputError
 from tinylip.text import printable
 
@@ -17,9 +17,9 @@ PICTURE_FORMS = ("png", "jpg", "jpeg", "pdf", "svg")
 
 
 def predict(
-    run: RunArgument,
+    run: options.Run,
     videos: Annotated[list[str], typer.Argument(help="Video files, or folders of frames.")],
-    as_json: JsonOption = False,
+    as_json: options.Json = False,
     top: Annotated[int, typer.Option(min=1, help="How many readings to show.")] = 3,
     start: Annotated[float | None, typer.Option(help="Read from this second on.")] = None,
     end: Annotated[float | None, typer.Option(help="Read up to this second.")] = None,
@@ -30,19 +30,17 @@ def predict(
         Path | None,
         typer.Option(metavar="FILE.mp4", help="Save the video with the mouth box and the words."),
     ] = None,
-    overwrite: ReplaceOption = False,
-    beam: output.BeamOption = None,
-    vocabulary: output.VocabularyOption = None,
-    grammar: output.GrammarOption = None,
-    crop: CropOption = None,
-    box: BoxOption = None,
-    device: DeviceOption = "cpu",
+    overwrite: options.Replace = False,
+    beam: options.Beam = None,
+    vocabulary: options.Vocabulary = None,
+    grammar: options.Grammar = None,
+    crop: options.Crop = None,
+    box: options.Box = None,
+    device: options.Device = "cpu",
 ) -> None:
     """Read the lips in each video. They are cropped as the run's were, unless --crop is given."""
-    from dataclasses import replace
-
     from tinylip import lipreading
-    from tinylip.lipreading.pictures import MOST_VIDEOS, prediction_picture
+    from tinylip.lipreading.reports.pictures import MOST_VIDEOS, prediction_picture
 
     form = picture.suffix[1:].lower() if picture else ""
     if picture:
@@ -55,42 +53,42 @@ def predict(
         _check_out(out, videos, overwrite)
     model = lipreading.load_run(run, device)
     if crop or box:
-        pixels = data_options(crop, box, None, None)["box"]
+        pixels = options.for_data(crop, box)["box"]
         settings = model.preprocessing
         model.preprocessing = replace(settings, crop=crop or "fixed", box=pixels, box_frame=None)
 
-    decoding = output.given(beam=beam, vocabulary=vocabulary, grammar=grammar)
-    pictured, rows = [], []
+    decoding = options.given(beam=beam, vocabulary=vocabulary, grammar=grammar)
+    rows: list[dict[str, object]] = []
+    pictured = []
     for video in videos:
         try:
             result = lipreading.predict(model, video, start=start, end=end, top=top, **decoding)
         except InputError as error:  # one bad file does not stop the rest
-            print(f"Error: {printable(error)}", file=sys.stderr)
-            rows.append({"file": video, "label": None, "probability": None, "error": str(error)})
+            say(f"Error: {printable(cause := with_flags(error))}")
+            rows.append({"file": video, "label": None, "probability": None, "error": cause})
             continue
-        rows.append(result.to_dict())
+        rows.append(result.to_dict() | {"warnings": list(map(with_flags, result.notes))})
         pictured += [result] if picture or out else []
         if not as_json:
             best, *others = (f"{label} {chance:.1%}" for label, chance in result.ranking)
-            typer.echo(
-                printable(f"{video}: {best}" + (f" (or {', '.join(others)})" if others else ""))
-            )
+            runners_up = f" (or {', '.join(others)})" if others else ""
+            typer.echo(printable(f"{video}: {best}{runners_up}"))
         output.warn(f"{video}: {note}" for note in result.notes)
     if as_json:
         typer.echo(json.dumps(rows, indent=2))
     if picture and pictured:
         output.save(picture, prediction_picture(pictured, form))
     if out and pictured:
-        from tinylip.lipreading.subtitles import write_subtitled
+        from tinylip.lipreading.reports.subtitles import write_subtitled
 
         write_subtitled(pictured[0], model.preprocessing, out)
-        print(f"Saved {printable(out)}", file=sys.stderr)
+        say(f"Saved {printable(out)}")
     if any("error" in row for row in rows):
         raise typer.Exit(1)
 
 
 def _check_out(out: Path, videos: list[str], overwrite: bool) -> None:
-    from tinylip.lipreading.subtitles import codec_for
+    from tinylip.lipreading.reports.subtitles import codec_for
 
     if len(videos) > 1:
         raise InputError(f"--out saves one video, and {len(videos):,} were given")

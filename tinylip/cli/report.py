@@ -5,31 +5,31 @@ from typing import Annotated
 
 import typer
 
-from tinylip.cli.output import DeviceOption, ReplaceOption, RunArgument, check_new, save
+from tinylip.cli import options
+from tinylip.cli.flags import with_flags
+from tinylip.cli.output import check_new, save
 from tinylip.errors import InputError
 
 
 def report(
-    run: RunArgument,
+    run: options.Run,
     data: Annotated[
         Path | None, typer.Argument(help="Report on every clip of this instead of the test split.")
     ] = None,
     out: Annotated[
         Path | None, typer.Option(help="The page; RUN/report.html by default, which is renewed.")
     ] = None,
-    test_only: Annotated[
-        bool, typer.Option("--test-only", help="Use only the run's own test clips in DATA.")
-    ] = False,
-    overwrite: ReplaceOption = False,
-    device: DeviceOption = "cpu",
+    test_only: options.TestOnly = False,
+    overwrite: options.Replace = False,
+    device: options.Device = "cpu",
 ) -> None:
     """Write one offline web page: curves, confusion matrix, and the worst mistakes to play."""
     from tinylip import lipreading
-    from tinylip.lipreading.runs import REPORT
+    from tinylip.lipreading.runs.files import REPORT
 
     if out:
         check_new(out, overwrite)
         if out.suffix.lower() not in (".html", ".htm"):
             raise InputError(f"--out must end in .html, and {out} does not")
     page = lipreading.report(run, data, test_only=test_only, device=device, progress=True)
-    save(out or run / REPORT, page.encode(errors="replace"))
+    save(out or run / REPORT, with_flags(page).encode(errors="replace"))

@@ -1,20 +1,12 @@
 """`tinylip reproduce`."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from tinylip.cli.output import DeviceOption, print_table
-from tinylip.cli.prepare import (
-    BoxOption,
-    CropOption,
-    SpeakersOption,
-    WordsOption,
-    data_options,
-    split_names,
-)
+from tinylip.cli import options
+from tinylip.cli.output import print_table, say
 from tinylip.text import printable
 
 
@@ -33,13 +25,13 @@ def reproduce(
     target: Annotated[
         Path | None, typer.Option(help="For heimbach-2.2: the data to transfer to, such as UCF101.")
     ] = None,
-    words: WordsOption = None,
+    words: options.Words = None,
     target_words: Annotated[
         str | None, typer.Option(metavar="A,B,...", help="The new words of a transfer.")
     ] = None,
-    speakers: SpeakersOption = None,
-    crop: CropOption = None,
-    box: BoxOption = None,
+    speakers: options.Speakers = None,
+    crop: options.Crop = None,
+    box: options.Box = None,
     seed: Annotated[int, typer.Option(min=0, help="The first seed.")] = 0,
     seeds: Annotated[
         int | None, typer.Option(min=1, max=1000, help="How many: 3 for heimbach, 1 for parekh.")
@@ -47,28 +39,19 @@ def reproduce(
     epochs: Annotated[
         int | None, typer.Option(min=1, help="Of every run; a few make a quick trial.")
     ] = None,
-    device: DeviceOption = "cpu",
+    device: options.Device = "cpu",
 ) -> None:
     """Run an experiment from one of the two papers. Given again, it goes on where it stopped."""
     from tinylip.lipreading import experiments
     from tinylip.lipreading.experiments.report import MARKDOWN
 
+    chosen = options.for_data(crop, box, words, speakers)
+    chosen["target_words"] = options.parse_names(target_words, "--target-words")
+    chosen |= {"target": target, "seed": seed, "seeds": seeds, "epochs": epochs, "device": device}
     try:
-        report = experiments.reproduce(
-            experiment,
-            out,
-            data,
-            target=target,
-            target_words=split_names(target_words, "--target-words"),
-            seed=seed,
-            seeds=seeds,
-            epochs=epochs,
-            device=device,
-            progress=True,
-            **data_options(crop, box, words, speakers),
-        )
+        report = experiments.reproduce(experiment, out, data, progress=say, **chosen)
     except KeyboardInterrupt:
-        print("Interrupted. The same command goes on from here.", file=sys.stderr)
+        say("Interrupted. The same command goes on from here.")
         raise
     for line in report.title, *report.notes:
         typer.echo(printable(line))

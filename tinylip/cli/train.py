@@ -1,21 +1,23 @@
 """`tinylip train`."""
 
 import shlex
-import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
-from tinylip.cli.output import DeviceOption
-from tinylip.cli.prepare import BoxOption, CropOption, SpeakersOption, WordsOption, data_options
+from tinylip.cli import options
+from tinylip.cli.output import say
 from tinylip.errors import InputError
 from tinylip.text import printable
 
-TUNING, TRANSFER = "Settings (each model has its own defaults)", "Transfer learning"
+setting = partial(typer.Option, rich_help_panel="Settings (each model has its own defaults)")
+transfer = partial(typer.Option, rich_help_panel="Transfer learning")
 
 
 def train(
+    context: typer.Context,
     data: Annotated[Path, typer.Argument(help="Prepared data, or anything that `prepare` takes.")],
     out: Annotated[Path, typer.Option(help="The folder for the run.")],
     model: Annotated[str | None, typer.Option(help="`tinylip info` lists them.")] = None,
@@ -29,105 +31,57 @@ def train(
     test_speaker: Annotated[
         str | None, typer.Option(help="Leave this one speaker out, and test on them.")
     ] = None,
-    crop: CropOption = None,
-    box: BoxOption = None,
-    words: WordsOption = None,
-    speakers: SpeakersOption = None,
-    device: DeviceOption = "cpu",
+    crop: options.Crop = None,
+    box: options.Box = None,
+    words: options.Words = None,
+    speakers: options.Speakers = None,
+    device: options.Device = "cpu",
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on with the run in --out, or start it.")
     ] = False,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace the run in --out.")
     ] = False,
-    epochs: Annotated[
-        int | None, typer.Option(min=1, help="Passes over the clips.", rich_help_panel=TUNING)
-    ] = None,
+    epochs: Annotated[int | None, setting(min=1, help="Passes over the clips.")] = None,
     batch_size: Annotated[
-        int | None,
-        typer.Option(min=1, help="Clips in a step, over all MPI ranks.", rich_help_panel=TUNING),
+        int | None, setting(min=1, help="Clips in a step, over all MPI ranks.")
     ] = None,
-    lr: Annotated[
-        float | None, typer.Option(help="The highest learning rate.", rich_help_panel=TUNING)
-    ] = None,
+    lr: Annotated[float | None, setting(help="The highest learning rate.")] = None,
     optimizer: Annotated[
-        Literal["adam", "adamw", "rmsprop", "sgd"] | None,
-        typer.Option(help="The update rule.", rich_help_panel=TUNING),
+        Literal["adam", "adamw", "rmsprop", "sgd"] | None, setting(help="The update rule.")
     ] = None,
     schedule: Annotated[
-        Literal["cosine", "plateau", "constant"] | None,
-        typer.Option(help="How the learning rate changes.", rich_help_panel=TUNING),
+        Literal["cosine", "plateau", "constant"] | None, setting(help="How the rate changes.")
     ] = None,
     patience: Annotated[
-        int | None,
-        typer.Option(
-            min=0,
-            help="Stop after so many epochs without improvement; 0 never does.",
-            rich_help_panel=TUNING,
-        ),
+        int | None, setting(min=0, help="Epochs to wait for an improvement; 0 never stops early.")
     ] = None,
-    frames: Annotated[
-        int | None, typer.Option(min=1, help="The input's length.", rich_help_panel=TUNING)
-    ] = None,
-    init: Annotated[
-        Path | None,
-        typer.Option(metavar="RUN", help="Start from this run.", rich_help_panel=TRANSFER),
-    ] = None,
+    frames: Annotated[int | None, setting(min=1, help="The input's length.")] = None,
+    init: Annotated[Path | None, transfer(metavar="RUN", help="Start from this run.")] = None,
     tune: Annotated[
-        Literal["all", "last"] | None,
-        typer.Option(help="The layers to train; all by default.", rich_help_panel=TRANSFER),
+        Literal["all", "last"] | None, transfer(help="The layers to train; all by default.")
     ] = None,
-    layers: Annotated[
-        int | None,
-        typer.Option(min=1, help="How many --tune last trains; 1.", rich_help_panel=TRANSFER),
-    ] = None,
-    fraction: Annotated[
-        float | None,
-        typer.Option(help="The share of the training clips to use.", rich_help_panel=TRANSFER),
-    ] = None,
+    layers: Annotated[int | None, transfer(min=1, help="How many --tune last trains; 1.")] = None,
+    fraction: Annotated[float | None, transfer(help="The share of training clips to use.")] = None,
 ) -> None:
     """Train a model, and score it on held-out clips. Raw video is prepared and cached first."""
     from tinylip import lipreading
-    from tinylip.lipreading.runs import CHECKPOINT
+    from tinylip.lipreading.runs.files import CHECKPOINT
     from tinylip.training.fit import Diverged
     from tinylip.training.parallel import join_team
 
+    # Every option above is an argument of `lipreading.train` with the same name.
+    arguments = context.params | options.for_data(crop, box, words, speakers)
     again = ["tinylip", "train", str(data), "--out", str(out), "--resume"]
     go_on = printable(shlex.join(again + (["--device", device] if device != "cpu" else [])))
     with join_team(device) as team:
         try:
-            run = lipreading.train(
-                data,
-                out,
-                model,
-                seed=seed,
-                split=split,
-                test_speaker=test_speaker,
-                fraction=fraction,
-                frames=frames,
-                init=init,
-                tune=tune,
-                layers=layers,
-                device=device,
-                resume=resume,
-                overwrite=overwrite,
-                progress=True,
-                team=team,
-                epochs=epochs,
-                batch_size=batch_size,
-                lr=lr,
-                optimizer=optimizer,
-                schedule=schedule,
-                patience=patience,
-                **data_options(crop, box, words, speakers),
-            )
+            run = lipreading.train(**arguments, progress=say, team=team)
         except KeyboardInterrupt:
             if team.leads:
                 saved = f"Progress is saved. To go on:\n  {go_on}"
                 fresh = "To go on, give the same command with --resume."
-                print(
-                    "Interrupted.", saved if (out / CHECKPOINT).exists() else fresh, file=sys.stderr
-                )
+                say(f"Interrupted. {saved if (out / CHECKPOINT).exists() else fresh}")
             raise
         except Diverged as error:
             kept = "The last good checkpoint is whole. " if (out / CHECKPOINT).exists() else ""

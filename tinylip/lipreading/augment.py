@@ -20,7 +20,7 @@ def count_to(size: int, like: Array) -> Array:
 
 
 def sampled(x: Array, places: Array) -> Array:
-    """x (N, A, ...) at fractional `places` (N, B) of its second axis. The edges repeat."""
+    """Linear interpolation of x (N, A, ...) along axis 1, at `places` (N, B). The edges repeat."""
     size = x.shape[1]
     places = np.minimum(np.maximum(places, 0), size - 1)
     before = np.floor(places)
@@ -36,14 +36,14 @@ def sampled(x: Array, places: Array) -> Array:
 
 
 def stretched(size: int, scale: Array, shift: Array) -> Array:
-    """The places (N, size) of an axis that is scaled about its middle and moved by a share."""
+    """Places (N, size) along an axis that is scaled about its middle and moved by shift × size."""
     middle = (size - 1) / 2
     places: Array = middle + (count_to(size, scale) - middle) * scale + shift * size
     return places
 
 
 def partners(x: Array) -> Array:
-    """For each example, another to be combined with. Batches are shuffled, so any will do."""
+    """Row i is row i + 1 of x. Batches are shuffled, so that is a random other example."""
     return np.concatenate([x[1:], x[:1]])
 
 
@@ -72,7 +72,7 @@ class Reframing:
         direction = 1 - 2 * (side < self.mirror).astype(noise.dtype)
         rows = stretched(height, 1 + self.zoom * taller, self.shift * down)
         columns = stretched(width, (1 + self.zoom * wider) * direction, self.shift * across)
-        # Each axis takes its turn in front, where a place selects one long run of memory.
+        # Each axis is moved to position 1 first, so that `sampled` copies long contiguous rows.
         x = sampled(clips[..., 0].transpose(0, 2, 1, 3), rows)  # (N, H, T, W)
         x = sampled(x.transpose(0, 3, 2, 1), columns)  # (N, W, T, H)
         return x.transpose(0, 2, 3, 1).copy()[..., None]

@@ -55,5 +55,5 @@ def padded(clip: Array, frames: int, align: Literal["start", "centre", "end"] = 
 
 
 def usual_length(lengths: Array, share: float = 0.95) -> int:
-    """The number of frames that holds this share of the clips. A few long ones cannot raise it."""
+    """A quantile of the lengths. Unlike the maximum, a few very long clips do not raise it."""
     return int(np.quantile(lengths, share, method="inverted_cdf"))

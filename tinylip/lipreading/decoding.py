@@ -17,8 +17,8 @@ from tinylip.lipreading.language import Language
 from tinylip_kernels import Array
 
 BLANK = 0  # the class that spells nothing
-NEGLIGIBLE = 1e-4  # without a language, less likely letters are not tried
-FLOOR = 1e-30  # with one, any letter must stay possible
+NEGLIGIBLE = 1e-4  # without a language, letters below this probability are not tried
+FLOOR = 1e-30  # the lowest probability, as a language may force a letter that the model rules out
 
 
 def greedy(scores: Array, letters: Sequence[str]) -> str:

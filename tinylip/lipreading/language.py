@@ -74,7 +74,7 @@ def language_for(
 ) -> tuple[Language | None, list[str]]:
     """The language, cut down to what a model with these letters can spell, and any warning."""
     if vocabulary is not None and grammar is not None:
-        raise InputError("a grammar has its own words. Give --vocabulary or --grammar, not both")
+        raise InputError("a grammar has its own words. Give `vocabulary` or `grammar`, not both")
     if vocabulary is not None:
         lines = _read(vocabulary) if isinstance(vocabulary, str | os.PathLike) else [vocabulary]
         lines = [[word for line in lines for word in line]]

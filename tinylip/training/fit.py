@@ -28,8 +28,8 @@ from tinylip_kernels.backends import to_device
 # One row for each epoch: phase, epoch, lr, seconds, the train and validation figures, and kept.
 History: TypeAlias = list[dict[str, Any]]
 
-LOOK_SECONDS = 0.5  # between looks at the loss, for which a GPU has to be waited for
-AVERAGE_EVERY = 4  # steps
+LOOK_SECONDS = 0.5  # between readings of the loss. Each reading has to wait for the GPU
+AVERAGE_EVERY = 4  # steps between updates of the weights' moving average
 
 
 class Diverged(InputError):
@@ -49,9 +49,8 @@ def fit(
     """Train `model` through each phase, and leave it with the weights that validated best.
 
     Args:
-        phases: a function in a phase's place is called when its turn comes, so it can use what
-            the earlier ones learned. A resumed run skips those, so it must not rely on their
-            having been called.
+        phases: each is a `Phase`, or a function that makes one when its turn comes and so can use
+            what earlier phases learned. A resumed run does not call those of finished phases.
         seed: decides the order of the examples, their noise, dropout, and the initial weights
             of layers that a phase's function makes. The caller's random state is left as it was.
         checkpoint: a file to save to, and to go on from if it exists.
@@ -104,8 +103,8 @@ class Loop:
         self.module, self.settings = phase.module.to(device), phase.settings
         self.train = phase.train.kept(device)
         self.validation = phase.validation and phase.validation.kept(device)
-        self.cuts = cut_up(len(self.train), self.settings.batch_size)
-        self.steps = self.settings.epochs * len(self.cuts)
+        self.batches = cut_up(len(self.train), self.settings.batch_size)  # slices of an epoch
+        self.steps = self.settings.epochs * len(self.batches)
         trained = [x for x in self.module.parameters() if x.requires_grad]
         self.optimizer = self.settings.make_optimizer(trained)
         self.schedule = self.settings.make_schedule(self.optimizer, self.steps)
@@ -116,7 +115,8 @@ class Loop:
 
     @property
     def done(self) -> int:
-        return self.position.epoch * len(self.cuts) + self.position.step
+        """The steps taken so far in this phase."""
+        return self.position.epoch * len(self.batches) + self.position.step
 
     def run(self, stop: Event, shown: bool) -> None:
         settings, position = self.settings, self.position
@@ -150,9 +150,9 @@ class Loop:
         noise = draw.random((count, self.phase.noise), np.float32)
         noise = to_device(noise, self.device) if self.phase.augment else noise
 
-        cuts = self.cuts[position.step :]
+        cuts = self.batches[position.step :]
         shares = [self.team.share(cut) for cut in cuts]
-        # A rank with no example works on the batch's first, at a weight of zero.
+        # An MPI rank whose share is empty must still take the step: one example, at weight 0.
         parts = [
             share if share.stop > share.start else slice(cut.start, cut.start + 1)
             for cut, share in zip(cuts, shares, strict=True)
@@ -190,7 +190,7 @@ class Loop:
         return means
 
     def _update_average(self) -> None:
-        # At first it follows the last tenth of the steps so far, to forget the initial weights.
+        # Early on, it spans only a tenth of the steps so far, so the initial weights fade quickly.
         span = min(self.settings.average * self.steps, self.done / 10)
         rate = min(AVERAGE_EVERY / span, 1.0)
         for name, latest in arrays_of(self.module).items():
@@ -210,10 +210,12 @@ class Loop:
         if self.validation:
             with self._averaged():
                 validation = self._validate()
-                rivals = [row["validation"] for row in earlier]
-                if best := chooses and all(self._rank(validation) < self._rank(x) for x in rivals):
+                before = [row["validation"] for row in earlier]
+                if best := chooses and all(
+                    self._score(validation) < self._score(x) for x in before
+                ):
                     self.best = arrays_of(self.module)
-            lowest = all(validation["loss"] < other["loss"] for other in rivals)
+            lowest = all(validation["loss"] < other["loss"] for other in before)
             position.stale = 0 if best or lowest else position.stale + 1
         if kept := best or not chooses:
             for row in earlier:
@@ -226,13 +228,14 @@ class Loop:
         position.history.append(row)
         return row
 
-    def _rank(self, figures: Mapping[str, float]) -> tuple[float, float]:
-        """Lower is better. Rounding keeps the order of additions from deciding a tie."""
+    def _score(self, figures: Mapping[str, float]) -> tuple[float, float]:
+        """Lower is better. It is rounded, so that floating-point noise cannot break a tie."""
         name = self.settings.monitor
         return round(-figures[name] if name == "accuracy" else figures[name], 6), figures["loss"]
 
     @contextmanager
     def _averaged(self) -> Iterator[None]:
+        """Within the block, the module holds the moving average of its weights, if any."""
         own = arrays_of(self.module) if self.average else None
         if own:
             self.module.load_state_dict(self.average)
@@ -301,7 +304,7 @@ class Loop:
 
 
 def _vary_dropout(rank: int) -> None:
-    """Give each rank its own masks. Its key stays at a fixed distance from the leader's."""
+    """Give each MPI rank its own dropout masks, by adding an offset to its random key."""
     state = random.get_state()
     for key in state["keys"].values():
         key[0] = (key[0] + rank * 0x85EBCA6B) % 2**32

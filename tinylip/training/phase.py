@@ -1,4 +1,4 @@
-"""What `fit` is told: which module to train, on what, towards which loss, and how fast."""
+"""The input of `fit`: the module to train, its examples, its loss and its hyperparameters."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ Objective: TypeAlias = Callable[..., Mapping[str, Tensor | float]]
 
 @dataclass(frozen=True)
 class Settings:
-    """The numbers of one phase of training.
+    """The hyperparameters of one phase of training.
 
     Attributes:
         schedule: "cosine" rises for the share `warmup` of all steps and then falls to zero: one
@@ -29,7 +29,7 @@ class Settings:
             higher, and any other when lower. A lower loss breaks ties. "last" keeps the last.
         patience: stop after this many epochs in which neither that figure nor the loss improved;
             0 never stops early.
-        clip_norm: the most that the gradient's length may be; 0 for no limit.
+        clip_norm: the largest norm of the gradient; 0 for no limit.
         average: validate and keep a moving average of the weights, which spans about this share
             of all steps; 0 for the weights themselves.
     """
@@ -78,14 +78,14 @@ class Settings:
 
 @dataclass(frozen=True)
 class Phase:
-    """One stretch of training.
+    """One stage of training, such as pre-training an encoder.
 
     Attributes:
         module: holds all that this phase trains: the model, a part of it, or a part together with
             something that is dropped afterwards, such as a decoder. Frozen parameters stay fixed.
-        objective: on a GPU it is recorded once and replayed, so it must keep to the device.
+        objective: on a GPU it is recorded once and replayed, so it must not copy to the host.
         validation: without it, the last weights are kept and training never stops early.
-        measure: stands in for `objective` on the validation examples, and may use the host.
+        measure: replaces `objective` on the validation examples, and may use the host.
         augment: `augment(batch, noise)` alters a training batch, with arrays on the device.
         noise: how many random numbers `augment` gets for each example, uniform in [0, 1). They
             depend only on the seed and the epoch, so resuming and sharding do not change them.

@@ -19,15 +19,16 @@ class Step:
 
     def __init__(self, phase: Phase, optimizer: optim.Optimizer, team: Team) -> None:
         self.phase, self.optimizer, self.team = phase, optimizer, team
-        self.names: list[str] = []  # of the figures, which the objective's first call reveals
+        self.names: list[str] = []  # of the objective's figures; known after its first call
         self.statistics = [
             buffer
             for module in phase.module.named_modules().values()
             if isinstance(module, nn.BatchNorm) and not module.frozen
             for buffer in (module.running_mean, module.running_var)
         ]
-        self.alone = capture(self._all)
-        self.before, self.after = capture(self._pack), capture(self._unpack)  # the exchange
+        self.whole_step = capture(self._whole_step)
+        # With MPI, the step is recorded in two halves: before the all-reduce, and after it.
+        self.before, self.after = capture(self._pack), capture(self._unpack)
 
     def __call__(self, batch: Batch, share: float, stop: Event) -> tuple[Array, bool]:
         """The whole batch's figures, on the device, and whether any rank wants to stop.
@@ -37,14 +38,14 @@ class Step:
         """
         tensors = map(Tensor.wrap, batch)
         if self.team.size == 1:
-            return self.alone(*tensors).data, stop.is_set()
+            return self.whole_step(*tensors).data, stop.is_set()
         packed = self.before(*tensors)
         own = to_device(packed.data, "cpu") * share
         total = self.team.sum(np.append(own, own.dtype.type(stop.is_set())))
         figures = self.after(Tensor.wrap(to_device(total[:-1], packed.device)))
         return figures.data, bool(total[-1])
 
-    def _all(self, *batch: Tensor) -> Tensor:
+    def _whole_step(self, *batch: Tensor) -> Tensor:
         figures = self._gradients(*batch)
         self._update()
         return Tensor.wrap(figures)
@@ -66,7 +67,7 @@ class Step:
         self.optimizer.step()
 
     def _pack(self, *batch: Tensor) -> Tensor:
-        """All that the ranks must agree on, as one vector: one message is faster than many."""
+        """Gradients, batch-norm statistics and figures as one vector, to send in one message."""
         figures = self._gradients(*batch)
         grads = [x.grad for x in self.optimizer.parameters if x.grad is not None]
         parts = [*(x.data.ravel() for x in (*grads, *self.statistics)), figures]

@@ -192,7 +192,7 @@ def test_names_that_are_not_text_are_spelled_out(source, run):
 
 
 def test_a_source_with_nothing_usable_says_why(run):
-    with pytest.raises(InputError, match=r"(?s)no clip that can be used.*--crop none"):
+    with pytest.raises(InputError, match=r'(?s)no clip that can be used.*`crop="none"`'):
         run(crop="face")
     assert len(run(crop="none")) == 8  # following that advice needs no --overwrite
 
@@ -209,7 +209,7 @@ def test_other_files_and_other_data_are_never_overwritten(source, run):
         with pytest.raises(InputError, match="already holds other files"):
             run(source, overwrite=overwrite)
     before = contents(run())
-    with pytest.raises(InputError, match="--overwrite"):
+    with pytest.raises(InputError, match="`overwrite=True`"):
         run(height=20)
     assert contents(open_data(source.parent / "out")) == before
     assert run(height=20, overwrite=True).clip(7).shape == (4, 20, 60)

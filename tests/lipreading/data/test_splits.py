@@ -106,7 +106,7 @@ def test_a_class_with_a_single_clip_is_named(tmp_path):
 
 
 def test_sentences_that_never_repeat_point_to_the_sentence_model(tmp_path):
-    with pytest.raises(InputError, match=r"(?s)too few.*--model lipnet"):
+    with pytest.raises(InputError, match=r'(?s)too few.*`model="lipnet"`'):
         split_data(build(tmp_path, ["good morning/1", "good night/1", "see you/1"]))
 
 

@@ -95,7 +95,7 @@ def test_an_experiment_goes_on_where_it_stopped(word_data, tmp_path, monkeypatch
     for old, new in zip(*(column(x, "test accuracy") for x in (first, more)), strict=True):
         assert new.values[:1] == old.values
 
-    with pytest.raises(InputError, match="began with --epochs 2"):
+    with pytest.raises(InputError, match="began with `epochs=2`"):
         reproduce("heimbach-1.3", tmp_path, word_data.path)
     with pytest.raises(InputError, match=r"holds the experiment 'heimbach-1\.3'"):
         reproduce("heimbach-1.2", tmp_path, word_data.path, epochs=2)

@@ -95,7 +95,7 @@ def test_a_long_gap_is_refused(tmp_path, shown, cause):
 
 
 def test_a_video_of_the_mouth_alone_is_told_which_crop_to_use(tmp_path):
-    with pytest.raises(InputError, match=r"no face.*--crop none"):
+    with pytest.raises(InputError, match=r'no face.*`crop="none"`'):
         find_mouth(write_video(tmp_path / "a.mp4", noise(0)))
 
 

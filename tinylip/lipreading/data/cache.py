@@ -12,6 +12,7 @@ from tinylip.lipreading.data.dataset import VERSION, Dataset, is_prepared, open_
 from tinylip.lipreading.data.extract import digest
 from tinylip.lipreading.data.layouts import open_source
 from tinylip.lipreading.data.preparation import build, settings_for, subset
+from tinylip.lipreading.data.source import sorted_names
 from tinylip.lipreading.video import Preprocessing
 
 # These say how the source was filmed and cut, so prepared data may differ from a run in them.
@@ -48,7 +49,7 @@ def load_data(
     """
     path = Path(path)
     given = {name: value for name, value in settings.items() if value is not None}
-    words, speakers = _listed(words), _listed(speakers)
+    words, speakers = sorted_names(words), sorted_names(speakers)
     if is_prepared(path):
         data = open_data(path)
         inherited = like.to_dict() if like else {}
@@ -71,7 +72,3 @@ def load_data(
     key = digest(VERSION, str(path.resolve()), chosen, words, speakers)
     out = cache_folder() / f"{path.resolve().stem[:40]}-{key:016x}"
     return build(path, subset(source, words, speakers), out, chosen, True, None, progress)
-
-
-def _listed(names: Iterable[str] | None) -> list[str] | None:
-    return None if names is None else sorted([names] if isinstance(names, str) else names)

@@ -21,7 +21,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tinylip.errors import InputError, listing
+from tinylip.errors import InputError, count, listing
 from tinylip.lipreading.data.footage.overlap import Footage
 from tinylip.lipreading.data.footage.stored import (
     FOOTAGE,
@@ -226,10 +226,6 @@ def describe_skips(skipped: Sequence[Skip]) -> str:
     return "\n".join(map(printable, lines))
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def is_prepared(path: str | os.PathLike[str]) -> bool:
     """Whether a folder was written by `prepare`, whole or not."""
     return any(Path(path, name).exists() for name in (MANIFEST, JOURNAL, FRAMES))
@@ -238,7 +234,7 @@ def is_prepared(path: str | os.PathLike[str]) -> bool:
 def read_manifest(path: Path) -> dict[str, Any]:
     if not (path / MANIFEST).is_file():
         if is_prepared(path):
-            raise InputError(f"{path} is not fully prepared. Run `tinylip prepare` again to go on")
+            raise InputError(f"{path} is not fully prepared. Run `prepare()` again to go on")
         raise InputError(f"{path} is not prepared data: it has no {MANIFEST}")
     try:
         manifest = json.loads((path / MANIFEST).read_bytes())

@@ -9,11 +9,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tinylip.errors import InputError
+from tinylip.errors import InputError, count
 from tinylip.lipreading.data.dataset import (
     FRAMES,
     Dataset,
-    count,
     describe_skips,
     is_prepared,
     open_data,
@@ -30,9 +29,10 @@ from tinylip.lipreading.data.walk import JOURNAL, MANIFEST
 from tinylip.lipreading.data.workers import extract_all
 from tinylip.lipreading.video import Preprocessing
 from tinylip.lipreading.video.files import why_missing
+from tinylip.lipreading.video.mouth import NO_FACE
 
 LOCK = ".tinylip-lock"
-HOPELESS = 200  # if this many videos fail before one works, the settings are at fault
+GIVE_UP_AFTER = 200  # videos without a face and none with one: then the crop setting is wrong
 
 
 def prepare(
@@ -57,18 +57,11 @@ def prepare(
         settings: fields of `Preprocessing`. Those left out, or None, follow the layout.
     """
     if is_prepared(source):
-        raise InputError(f"{source} is already prepared. `tinylip train` takes it as it is")
+        raise InputError(f"{source} is already prepared. `train()` takes it as it is")
     found = open_source(Path(source))
     chosen = settings_for(found, settings)
-    return build(
-        Path(source),
-        subset(found, words, speakers),
-        Path(out),
-        chosen,
-        overwrite,
-        workers,
-        progress,
-    )
+    part = subset(found, words, speakers)
+    return build(Path(source), part, Path(out), chosen, overwrite, workers, progress)
 
 
 def settings_for(source: Source, given: dict[str, Any]) -> Preprocessing:
@@ -139,7 +132,7 @@ def build(
             for done, (recording, entry) in enumerate(results, 1):
                 index.add(recording, entry)
                 advance()
-                if done == HOPELESS and not index.rows and _want_no_crop(index.skipped[-done:]):
+                if done == GIVE_UP_AFTER and not index.rows and _no_faces(index.skipped[-done:]):
                     break
         if not index.labels.entries:
             raise _nothing_usable(path, index.skipped)
@@ -156,10 +149,10 @@ def _claim(out: Path, job: dict[str, Any], overwrite: bool, frame_bytes: int) ->
     from filelock import FileLock
 
     if out.exists() and not out.is_dir():
-        raise InputError(f"{out} is a file. Give --out a new or empty folder")
+        raise InputError(f"{out} is a file. Give `out` a new or empty folder")
     ours = (out / JOURNAL).exists() or (out / MANIFEST).exists()
     if not ours and any(not entry.name.startswith(".") for entry in out.glob("*")):
-        raise InputError(f"{out} already holds other files. Give --out a new or empty folder")
+        raise InputError(f"{out} already holds other files. Give `out` a new or empty folder")
     out.mkdir(parents=True, exist_ok=True)
     wanted = json.dumps(job, sort_keys=True)
     try:
@@ -169,12 +162,12 @@ def _claim(out: Path, job: dict[str, Any], overwrite: bool, frame_bytes: int) ->
                 try:
                     manifest = read_manifest(out)
                 except InputError as error:
-                    raise InputError(f"{error}. Add --overwrite to replace it") from None
+                    raise InputError(f"{error}. Add `overwrite=True` to replace it") from None
                 earlier = json.dumps({key: manifest.get(key) for key in job}, sort_keys=True)
             if earlier not in (None, wanted):
                 raise InputError(
                     f"{out} holds data prepared from another source or with other settings. "
-                    "Add --overwrite to replace it, or give --out another folder"
+                    "Add `overwrite=True` to replace it, or give `out` another folder"
                 )
             for name in FRAMES, THUMBNAILS:  # a kill leaves them, and they are large
                 (out / f"{name}{UNFINISHED}").unlink(missing_ok=True)
@@ -199,8 +192,8 @@ def _progress_bar(total: int, shown: bool) -> Iterator[Callable[[], None]]:
         yield lambda: bar.advance(task)
 
 
-def _want_no_crop(skipped: list[Skip]) -> bool:
-    return all("--crop none" in skip.reason for skip in skipped)
+def _no_faces(skipped: list[Skip]) -> bool:
+    return all(NO_FACE in skip.reason for skip in skipped)
 
 
 def _nothing_usable(path: Path, skipped: list[Skip]) -> InputError:

@@ -87,6 +87,11 @@ def in_order(names: Iterable[str]) -> bool:
     return keys == sorted(keys)
 
 
+def sorted_names(names: Iterable[str] | None) -> list[str] | None:
+    """Words or speakers as a sorted list. A plain string is one name, not its letters."""
+    return None if names is None else sorted([names] if isinstance(names, str) else names)
+
+
 def choose(
     wanted: Iterable[str], known: Iterable[str], noun: str, sets: Mapping[str, Sequence[str]]
 ) -> set[str]:

@@ -7,8 +7,8 @@ from typing import Literal, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from tinylip.errors import InputError, listing
-from tinylip.lipreading.data.dataset import Dataset, count
+from tinylip.errors import InputError, count, listing
+from tinylip.lipreading.data.dataset import Dataset
 from tinylip.lipreading.data.source import Part, choose, label_key
 
 Scheme = Literal["auto", "speaker-dependent", "unseen-speakers"]
@@ -63,7 +63,7 @@ def split_data(
         if (data.parts > Part.TRAIN).all():
             raise InputError(
                 "every clip is set aside for validation or testing. Add training clips, or give "
-                "--split speaker-dependent to divide these anew"
+                '`split="speaker-dependent"` to divide these anew'
             )
         parts, description = np.maximum(data.parts, Part.TRAIN).astype(np.int8), "official"
         missing = {part: share for part, share in shares.items() if part not in parts}
@@ -95,7 +95,7 @@ def split_data(
                 "than those that are trained on." + "".join(f"\n{note}" for note in notes)
             )
         if not data.is_sentences and all(" " in label for label in data.labels):
-            notes.append("To learn to spell whole sentences, train with --model lipnet.")
+            notes.append('To learn to spell whole sentences, train with `model="lipnet"`.')
         raise InputError(
             f"{count(len(data), 'clip')} of {count(len(data.labels), 'label')} are too few to "
             "train, validate and test on. Each word needs at least 3 separate recordings "

@@ -39,7 +39,7 @@ SPEAKER_RANGE = Speaker(95, 0.6, 0.04, 0.85, 3.0), Speaker(205, 0.8, 0.06, 1.12,
 def render_words(
     folder: str | os.PathLike[str], speakers: int = 10, repetitions: int = 8, seed: int = 0
 ) -> Path:
-    """Write synthetic videos as SPEAKER/WORD/clip.mp4, to be prepared with `--crop none`."""
+    """Write synthetic videos as SPEAKER/WORD/clip.mp4, to be prepared with `crop="none"`."""
     folder, random = Path(folder), np.random.default_rng(seed)
     if folder.exists() and any(folder.iterdir()):
         raise InputError(f"{folder} already holds files. Give a new or empty folder")

@@ -1,13 +1,15 @@
 """The experiments of Heimbach (2018) and of Parekh et al. (2018), by name."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from tinylip.errors import InputError
+from tinylip.lipreading.data.source import sorted_names
 from tinylip.lipreading.experiments import features, heimbach, parekh, toy
 from tinylip.lipreading.experiments.lab import Lab, claim
 from tinylip.lipreading.experiments.report import Report
@@ -21,7 +23,7 @@ NEEDED = {"data": "the clips to learn from", "target": "the clips to transfer to
 
 @dataclass(frozen=True)
 class Experiment:
-    """`options` names those that it takes, of the ones that say which clips to use."""
+    """`options` are the fields of `Lab` that choose clips, and that this experiment takes."""
 
     run: Callable[[Lab], None]
     summary: str
@@ -52,59 +54,38 @@ def reproduce(
     out: str | os.PathLike[str],
     data: str | os.PathLike[str] | None = None,
     *,
-    target: str | os.PathLike[str] | None = None,
-    words: Sequence[str] | None = None,
-    target_words: Sequence[str] | None = None,
-    speakers: Sequence[str] | None = None,
-    crop: str | None = None,
-    box: tuple[int, ...] | None = None,
     seed: int = 0,
     seeds: int | None = None,
-    epochs: int | None = None,
-    device: str = "cpu",
-    progress: bool = False,
+    **options: Any,
 ) -> Report:
     """Run an experiment, or go on with it, and write its tables and figures into `out`.
 
     Args:
         data: prepared data, or anything that `prepare` takes.
-        target, target_words: the data and the words to transfer to.
-        words: by default the paper's, where it names them and the data is its own.
-        speakers, crop, box: as for `load_data`.
         seed, seeds: the first seed, and how many. More can be added later.
-        epochs: train each model for this many, in place of the experiment's own number.
+        options: the other fields of `Lab`, such as `words`, `epochs` and `device`.
     """
     name = name.strip().lower().replace("_", "-")
     if name not in EXPERIMENTS:
         raise InputError(f"there is no experiment {name!r}. Choose from {', '.join(EXPERIMENTS)}")
     experiment = EXPERIMENTS[name]
     seeds = experiment.seeds if seeds is None else seeds
-    if seed < 0 or seeds < 1 or (epochs is not None and epochs < 1):
-        raise InputError("--seed must be 0 or more, and --seeds and --epochs 1 or more")
-    lab = Lab(
-        Path(out),
-        range(seed, seed + seeds),
-        None if data is None else Path(data),
-        None if target is None else Path(target),
-        words=_names(words),
-        target_words=_names(target_words),
-        speakers=_names(speakers),
-        crop=crop,
-        box=box,
-        epochs=epochs,
-        device=device,
-        progress=progress,
-    )
+    paths = {"data": data, "target": options.get("target")}
+    options |= {option: Path(path) for option, path in paths.items() if path is not None}
+    options |= {x: sorted_names(options.get(x)) for x in ("words", "target_words", "speakers")}
+    lab = Lab(Path(out), range(seed, seed + seeds), **options)
+    if seed < 0 or seeds < 1 or (lab.epochs is not None and lab.epochs < 1):
+        raise InputError("`seed` must be 0 or more, and `seeds` and `epochs` 1 or more")
     for option in sorted(VIDEO | {"target", "target_words"}):
         given, taken = getattr(lab, option) is not None, option in experiment.options
         if given and not taken:
-            raise InputError(f"{name} has no use for --{option.replace('_', '-')}")
+            raise InputError(f"{name} has no use for `{option}`")
         if taken and not given and option in NEEDED:
-            raise InputError(f"{name} needs --{option}: {NEEDED[option]}")
-    to_device(np.zeros(1), device)  # a missing GPU should not wait for the videos to be prepared
+            raise InputError(f"{name} needs `{option}`: {NEEDED[option]}")
+    to_device(np.zeros(1), lab.device)  # reports a missing GPU before the videos are prepared
 
-    binding = "words", "target_words", "speakers", "crop", "box", "epochs"
-    with claim(lab.out, name, {option: getattr(lab, option) for option in binding}):
+    fixed = "words", "target_words", "speakers", "crop", "box", "epochs"
+    with claim(lab.out, name, {option: getattr(lab, option) for option in fixed}):
         lab.report.title = f"{name}: {experiment.summary}"
         experiment.run(lab)
         lab.report.notes.append(
@@ -113,7 +94,3 @@ def reproduce(
         )
         lab.report.save(lab.out)
     return lab.report
-
-
-def _names(names: Sequence[str] | None) -> list[str] | None:
-    return None if names is None else sorted([names] if isinstance(names, str) else names)

@@ -13,7 +13,8 @@ from tinylip.lipreading.experiments.parekh import AUTOENCODER, models_for
 from tinylip.lipreading.experiments.report import Row, number
 from tinylip.lipreading.models import recipe_for
 from tinylip.lipreading.models.pretraining import mouths
-from tinylip.lipreading.recipe import Job
+from tinylip.lipreading.models.recipe import Job
+from tinylip.lipreading.runs.training import say
 from tinylip.random import manual_seed, preserved
 from tinylip.tensor import Tensor
 from tinylip.training.fit import History, fit
@@ -70,7 +71,7 @@ def _pretrained(
 
     An ordinary run drops the head, so this keeps the phase's own checkpoint instead.
     """
-    lab.say(f"\n{lab.report.title}: seed {seed}, {model}")
+    say(lab.progress, f"\n{lab.report.title}: seed {seed}, {model}")
     recipe, split = recipe_for(model), split_data(data, seed=seed)
     size = data.preprocessing.height, data.preprocessing.width
     shape = recipe.clip_shape(data.lengths[split.train], *size)
@@ -80,15 +81,14 @@ def _pretrained(
     job = Job(recipe, untrained, shape, data.labels, data, split, seed, lab.device, None, limit)
     phase = recipe.pretraining(job)[0]()
 
-    # The name ties the file to these clips, so other data can never go on from it.
+    # The name ties the file to these clips, so that other data never resumes from it.
     clips = zlib.crc32(data.fingerprints.tobytes() + repr(data.preprocessing).encode())
     checkpoint = lab.out / RUNS / f"seed-{seed}" / f"{model}-{clips:08x}.safetensors"
     checkpoint.parent.mkdir(parents=True, exist_ok=True)
     network = phase.module
     assert isinstance(network, nn.Sequential)
-    history = fit(
-        network, phase, seed=seed, device=lab.device, checkpoint=checkpoint, progress=lab.progress
-    )
+    device, shown = lab.device, bool(lab.progress)
+    history = fit(network, phase, seed=seed, device=device, checkpoint=checkpoint, progress=shown)
     ((frames,),) = mouths(job, split.test, FRAMES).in_order(FRAMES)
     return network.to("cpu"), frames, history
 

@@ -48,7 +48,7 @@ def mosaics(groups: Mapping[str, Array], columns: int) -> bytes:
     sheets = {}
     for title, images in groups.items():
         margins = (0, -len(images) % columns), (0, 1), (0, 1)
-        cells = np.pad(images, margins, constant_values=np.nan)  # which is drawn as paper
+        cells = np.pad(images, margins, constant_values=np.nan)  # NaN is drawn as background
         sheets[title] = np.block([list(row) for row in np.split(cells, len(cells) // columns)])
     figure = new_figure(10, sum(0.4 + 10 * len(x) / x.shape[1] for x in sheets.values()))
     for place, (title, sheet) in enumerate(sheets.items()):

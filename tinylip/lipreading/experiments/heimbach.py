@@ -16,8 +16,8 @@ from tinylip.lipreading.experiments.lab import Lab, Trial, layout_of, narrowed, 
 from tinylip.lipreading.experiments.report import Row, number, published, share
 from tinylip.lipreading.models import recipe_for
 from tinylip.lipreading.models.heimbach import Thesis
-from tinylip.lipreading.runs import Run
-from tinylip.lipreading.transfer import thinned
+from tinylip.lipreading.runs.run import Run
+from tinylip.lipreading.runs.transfer import thinned
 
 # The words to learn first, and those to transfer to. Other data is halved.
 WORDS = {
@@ -27,8 +27,8 @@ WORDS = {
 ACTIONS = "BodyWeightSquats", "HulaHoop"
 
 RATES = {"cnn3d": 5e-4, "lstm": 2.5e-4}  # the thesis's
-SMALL_RATE = 5e-3  # it shares one between the small models and the optimizers, but does not name it
-LAST_LAYER_RATE = 1e-2  # nor this one: a lone linear layer would hardly move at the others
+SMALL_RATE = 5e-3  # the thesis uses one rate for all small models, but does not state it
+LAST_LAYER_RATE = 1e-2  # also not stated. At RATES, one linear layer would hardly learn
 EPOCHS = {"cnn3d": 25, "lstm": 120, "cnn3d-small": 60, "lstm-small": 100}  # at most
 STARTS = "scratch", "last", "all"  # no transfer, and the layers that are tuned after one
 
@@ -53,9 +53,9 @@ OTHER_DOMAIN = {1.0: {"cnn3d": (65, 49, 49), "lstm": (72, 67, 53)}}
 
 
 @dataclass(frozen=True)
-class Words:
-    """Some of a data set's words. The whole is split first, so that no sentence that a model has
-    learned one word from can test its heir on another."""
+class Subset:
+    """Some of a data set's words. The whole set is split first, so a sentence that trains the
+    first model is never used to test the model that is transferred from it."""
 
     whole: Dataset
     data: Dataset
@@ -91,14 +91,14 @@ def same_domain(lab: Lab) -> None:
 
 def other_domain(lab: Lab) -> None:
     assert lab.target is not None
-    layout = layout_of(lab.target)  # a wrong path should not wait for the source to be prepared
+    layout = layout_of(lab.target)  # reports a wrong path before the source is prepared
     source, _ = _vocabularies(lab, transfer=False)
     words = lab.target_words or (ACTIONS if layout == "UCF101" else None)
-    data = load_data(lab.target, words=words, progress=lab.progress)
-    _transfer(lab, source, Words(data, data), OTHER_DOMAIN)
+    data = load_data(lab.target, words=words, progress=bool(lab.progress))
+    _transfer(lab, source, Subset(data, data), OTHER_DOMAIN)
 
 
-def _vocabularies(lab: Lab, transfer: bool) -> tuple[Words, Words]:
+def _vocabularies(lab: Lab, transfer: bool) -> tuple[Subset, Subset]:
     """The words to learn first and, for a transfer within the data, the new ones."""
     assert lab.data is not None
     layout = layout_of(lab.data)
@@ -110,7 +110,7 @@ def _vocabularies(lab: Lab, transfer: bool) -> tuple[Words, Words]:
     else:
         whole = lab.load()
     if not transfer:
-        source = Words(whole, whole.select(first))
+        source = Subset(whole, whole.select(first))
         return source, source
 
     if not (first or second):
@@ -121,16 +121,16 @@ def _vocabularies(lab: Lab, transfer: bool) -> tuple[Words, Words]:
     if min(len(old), len(new)) < 2:
         raise InputError(
             f"a transfer needs two words to learn first and two new ones, and has {len(old)} and "
-            f"{len(new)}. Give --words and --target-words from {listing(whole.labels)}"
+            f"{len(new)}. Give `words` and `target_words` from {listing(whole.labels)}"
         )
-    source, target = (Words(whole, whole.select(words)) for words in (old, new))
+    source, target = (Subset(whole, whole.select(words)) for words in (old, new))
     if shared := [word for word in new if word in old]:
-        raise InputError(f"the --target-words must be new, but --words has {listing(shared)} too")
+        raise InputError(f"the `target_words` must be new, but `words` has {listing(shared)} too")
     return source, target
 
 
 def _train(
-    lab: Lab, name: str, seed: int, words: Words, model: str, lr: float, **options: Any
+    lab: Lab, name: str, seed: int, words: Subset, model: str, lr: float, **options: Any
 ) -> Run:
     if len(words.data.labels) < 2:
         raise InputError(f"the experiment needs two words or more, not {words.data.labels[0]!r}")
@@ -143,7 +143,7 @@ def _train(
     return lab.train(name, seed, words.data, words.split(seed), replace(recipe, shift=0), **options)
 
 
-def _first_run(lab: Lab, seed: int, words: Words, model: str, optimizer: str = "adam") -> Run:
+def _first_run(lab: Lab, seed: int, words: Subset, model: str, optimizer: str = "adam") -> Run:
     lr = RATES.get(model, SMALL_RATE)
     return _train(lab, f"{model}-{optimizer}", seed, words, model, lr, optimizer=optimizer)
 
@@ -189,7 +189,7 @@ def _from_scratch(
 
 
 def _transfer(
-    lab: Lab, source: Words, target: Words, thesis: Mapping[float, Mapping[str, Sequence[int]]]
+    lab: Lab, source: Subset, target: Subset, thesis: Mapping[float, Mapping[str, Sequence[int]]]
 ) -> None:
     """Learn the target's words from scratch, and starting from a model of the source's."""
     split = target.split(lab.seeds[0])
@@ -204,11 +204,11 @@ def _transfer(
 
     trials: dict[tuple[float, str, str], list[Trial]] = {}
     for seed, model in product(lab.seeds, RATES):
-        ancestor = _first_run(lab, seed, source, model)
+        first_run = _first_run(lab, seed, source, model)
         for fraction, start in product(sizes.values(), STARTS):
-            how: dict[str, Any] = {"init": ancestor, "tune": start}
+            how: dict[str, Any] = {"init": first_run, "tune": start}
             if start == "scratch":  # the same input, so that only the weights differ
-                how = {"frames": ancestor.clip_shape[0]}
+                how = {"frames": first_run.clip_shape[0]}
             name = f"{model}-{start}-{round(100 * fraction)}"
             lr = LAST_LAYER_RATE if start == "last" else RATES[model]
             run = _train(lab, name, seed, target, model, lr, fraction=fraction, **how)

@@ -6,7 +6,6 @@ results.md, results.json, *.png
 """
 
 import json
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -15,16 +14,16 @@ from typing import Any
 
 import numpy as np
 
-from tinylip.errors import InputError, listing
+from tinylip.errors import InputError, count, listing, with_argument
 from tinylip.lipreading.data import Dataset, Split, is_prepared, load_data, open_data
-from tinylip.lipreading.data.dataset import count
 from tinylip.lipreading.data.layouts import open_source
 from tinylip.lipreading.data.source import Recording
 from tinylip.lipreading.experiments.report import JSON, Report
-from tinylip.lipreading.recipe import Recipe
-from tinylip.lipreading.runs import SIDES, Run, hold
-from tinylip.lipreading.training import train
-from tinylip.lipreading.words import WordEvaluation
+from tinylip.lipreading.models.recipe import Recipe
+from tinylip.lipreading.runs.files import locked
+from tinylip.lipreading.runs.run import SIDES, Run
+from tinylip.lipreading.runs.training import Progress, say, train
+from tinylip.lipreading.tasks.words import WordEvaluation
 from tinylip.training.fit import History
 from tinylip.training.plots import confusion
 from tinylip.training.storage import write_json
@@ -65,7 +64,14 @@ class Trial:
 
 @dataclass
 class Lab:
-    """See `reproduce` for the attributes. An experiment adds what it finds to `report`."""
+    """The options of `reproduce`. An experiment adds what it finds to `report`.
+
+    Attributes:
+        target, target_words: the data and the words to transfer to.
+        words: by default the paper's, where it names them and the data is its own.
+        speakers, crop, box: as for `load_data`.
+        epochs: train each model for this many, in place of the experiment's own number.
+    """
 
     out: Path
     seeds: range
@@ -78,18 +84,14 @@ class Lab:
     box: tuple[int, ...] | None = None
     epochs: int | None = None
     device: str = "cpu"
-    progress: bool = False
+    progress: Progress = False
     report: Report = field(default_factory=Report)
-
-    def say(self, text: str) -> None:
-        if self.progress:
-            print(text, file=sys.stderr, flush=True)
 
     def load(self, words: Sequence[str] | None = None) -> Dataset:
         """The main data. Of raw video, only `words` are prepared."""
         assert self.data is not None
-        chosen = {"words": words, "speakers": self.speakers, "crop": self.crop, "box": self.box}
-        return load_data(self.data, progress=self.progress, **chosen)  # type: ignore[arg-type]
+        chosen: dict[str, Any] = {"speakers": self.speakers, "crop": self.crop, "box": self.box}
+        return load_data(self.data, words=words, progress=bool(self.progress), **chosen)
 
     def describe(self, role: str, data: Dataset, split: Split | None = None) -> None:
         """State what the figures were measured on."""
@@ -108,7 +110,7 @@ class Lab:
     ) -> Run:
         """One ordinary run, which goes on where it stopped, or is only opened if it finished."""
         folder = self.out / RUNS / f"seed-{seed}" / name
-        self.say(f"\n{self.report.title}: seed {seed}, {name}")
+        say(self.progress, f"\n{self.report.title}: seed {seed}, {name}")
         if self.epochs:
             options["epochs"] = self.epochs
         how: dict[str, Any] = {"device": self.device, "progress": self.progress, "resume": True}
@@ -124,7 +126,7 @@ def layout_of(path: Path) -> str:
 
 
 def contents_of(path: Path) -> tuple[list[str], list[str]]:
-    """Its words and its speakers, likewise."""
+    """The words and the speakers of a data set, without preparing it."""
     if is_prepared(path):
         data = open_data(path)
         return list(data.labels), list(data.speakers)
@@ -153,8 +155,8 @@ def narrowed(split: Split, whole: Dataset, part: Dataset) -> Split:
 
 @contextmanager
 def claim(out: Path, name: str, options: dict[str, Any]) -> Iterator[None]:
-    """Hold a folder that is new, empty, or this same experiment's. Nothing in it is removed."""
-    with hold(out, MANIFEST):
+    """Lock a folder that is new, empty, or this same experiment's. Nothing in it is removed."""
+    with locked(out, MANIFEST):
         manifest = {"format": FORMAT, "version": VERSION, "experiment": name, "options": options}
         if (out / MANIFEST).exists():
             _check_same(out, json.loads(json.dumps(manifest)))
@@ -162,13 +164,13 @@ def claim(out: Path, name: str, options: dict[str, Any]) -> Iterator[None]:
         try:
             yield
         finally:
-            # A refusal before any work must not bind the folder to its mistaken options.
+            # If it failed before any work, the folder may be used again with other options.
             if not any((out / made).exists() for made in (RUNS, JSON)):
                 (out / MANIFEST).unlink()
 
 
 def _check_same(out: Path, manifest: dict[str, Any]) -> None:
-    """Whether the clips are the same is for each run to check."""
+    """Refuse another experiment or other options. Each run checks its own clips."""
     try:
         stored = json.loads((out / MANIFEST).read_bytes())
         began = stored["experiment"], stored["format"], stored["version"] > VERSION
@@ -178,12 +180,10 @@ def _check_same(out: Path, manifest: dict[str, Any]) -> None:
     if began[1:] != (FORMAT, False):
         raise InputError(f"a newer tinylip, or another program, wrote {out / MANIFEST}")
     if began[0] != manifest["experiment"]:
-        raise InputError(f"{out} holds the experiment {began[0]!r}. Give --out another folder")
+        raise InputError(f"{out} holds the experiment {began[0]!r}. Give `out` another folder")
     for name, value in manifest["options"].items():
         if value != (old := options.get(name)):
-            flag = f"--{name.replace('_', '-')}"
-            how = f"without {flag}" if old is None else f"with {flag} {old}"
             raise InputError(
-                f"the experiment in {out} began {how}. Do the same to go on with it, "
-                "or give --out another folder"
+                f"the experiment in {out} began {with_argument(name, old)}. Do the same to go on "
+                "with it, or give `out` another folder"
             )

@@ -8,6 +8,7 @@ from tinylip.lipreading.experiments.figures import loss_curves
 from tinylip.lipreading.experiments.lab import Lab
 from tinylip.lipreading.experiments.report import Row, number
 from tinylip.lipreading.models import build_model
+from tinylip.lipreading.runs.training import say
 from tinylip.random import manual_seed, preserved
 from tinylip.training.examples import Examples
 from tinylip.training.fit import fit
@@ -33,7 +34,7 @@ def toy_models(lab: Lab) -> None:
     rows: list[Row] = []
     panels: dict[str, dict[str, list[list[float]]]] = {}
     for optimizer, lr, name in product(EPOCHS, RATES, MODELS):
-        lab.say(f"{name}, {optimizer} at {lr}")
+        say(lab.progress, f"{name}, {optimizer} at {lr}")
         epochs = lab.epochs or EPOCHS[optimizer]
         settings = Settings(epochs, len(FRAMES), optimizer, lr, schedule="constant")
         curves = [_losses(name, settings, seed, lab.device) for seed in lab.seeds]

@@ -1,36 +1,45 @@
-"""The models, by name. Each is a `Recipe` in a file of this folder."""
-
-from importlib import import_module
+"""The models. To add one, subclass `Recipe` in this folder and add a row to `REGISTRY`."""
 
 from tinylip import nn
 from tinylip.errors import InputError
 from tinylip.lipreading.clips import ClipShape
-from tinylip.lipreading.recipe import Recipe
+from tinylip.lipreading.models import heimbach, lipnet, modern, own, parekh
+from tinylip.lipreading.models.recipe import Recipe
 
-# Each name's file, which lists its recipes in RECIPES, and a line for `tinylip info`.
-MODELS = {
-    "tinylip": ("modern", "convolutions and a bidirectional GRU"),
-    "lipnet": ("lipnet", "spells whole sentences, with CTC (after Assael et al., 2016)"),
-    "cnn3d": ("heimbach", "three 3D convolutions (Heimbach, 2018)"),
-    "lstm": ("heimbach", "two LSTM layers on raw pixels (Heimbach, 2018)"),
-    "cae-lstm": ("parekh", "an LSTM on an autoencoder's features (Parekh et al., 2018)"),
-    "cnn-lstm": ("parekh", "an LSTM on a lip detector's features: their baseline"),
-    "cnn3d-small": ("heimbach", "two 3D convolutions on 15 frames of 15x15"),
-    "lstm-small": ("heimbach", "two LSTM layers on 15 frames of 15x15"),
-    "cnn3d-toy": ("heimbach", "one filter on 2 frames of 2x2"),
-    "rnn-toy": ("heimbach", "one recurrent unit on 2 frames of 2x2"),
-}
+# Each model, and its description for the user.
+REGISTRY: list[tuple[Recipe, str]] = [
+    (modern.TinyLip(), "convolutions and a bidirectional GRU"),
+    (lipnet.LipNet(), "spells whole sentences, with CTC (after Assael et al., 2016)"),
+    (heimbach.CNN, "three 3D convolutions (Heimbach, 2018)"),
+    (heimbach.LSTM, "two LSTM layers on raw pixels (Heimbach, 2018)"),
+    (parekh.CAE_LSTM, "an LSTM on an autoencoder's features (Parekh et al., 2018)"),
+    (parekh.CNN_LSTM, "an LSTM on a lip detector's features: their baseline"),
+    (heimbach.SMALL_CNN, "two 3D convolutions on 15 frames of 15x15"),
+    (heimbach.SMALL_LSTM, "two LSTM layers on 15 frames of 15x15"),
+    (heimbach.TOY_CNN, "one filter on 2 frames of 2x2"),
+    (heimbach.TOY_RNN, "one recurrent unit on 2 frames of 2x2"),
+]
+MODELS = {recipe.name: recipe for recipe, _ in REGISTRY}
 DEFAULT_MODEL = "tinylip"
 
 
-def recipe_for(model: str | Recipe) -> Recipe:
+def recipe_for(model: str | Recipe | nn.Module) -> Recipe:
+    """The recipe for a name in `MODELS`, or for a model of the user's own."""
     if isinstance(model, Recipe):
         return model
+    if isinstance(model, nn.Module):
+        return own.OwnModule(model)
+    if not isinstance(model, str):
+        raise TypeError(f"a model is a name, or an instance of Recipe or nn.Module, not {model!r}")
+    if model.startswith(own.PREFIX):
+        raise InputError(
+            f"it holds the weights of your own {model.removeprefix(own.PREFIX)}, but not its code. "
+            "In Python, make the module again and pass it as the model to `load_run` or `train`"
+        )
     name = model.strip().lower().replace("_", "-")
     if name not in MODELS:
         raise InputError(f"there is no model {model!r}. Choose from {', '.join(MODELS)}")
-    recipes: list[Recipe] = import_module(f"{__name__}.{MODELS[name][0]}").RECIPES
-    return next(recipe for recipe in recipes if recipe.name == name)
+    return MODELS[name]
 
 
 def build_model(name: str | Recipe, clip_shape: ClipShape, classes: int) -> nn.Module:

@@ -12,10 +12,10 @@ class Frontend(nn.Module):
     """From clips (N, T, H, W, 1) to features (N, T, F).
 
     A second channel holds the motion: each frame's difference from the clip's mean frame, scaled
-    to unit variance. It shows little of whose face this is, or of how widely they speak.
+    to unit variance. It hides most of the speaker's appearance, and how far their mouth opens.
 
     Batch norm follows each pool. That lets the convolution fuse with the pool, whose backward pass
-    then visits only the winners, and it leaves a quarter as much to normalise.
+    then visits only the argmax of each window. It also leaves a quarter as much to normalise.
     """
 
     def __init__(self, height: int, width: int, features: int) -> None:

@@ -11,14 +11,8 @@ import numpy as np
 
 from tinylip import nn
 from tinylip.lipreading.augment import count_to
-from tinylip.lipreading.clips import (
-    ClipShape,
-    padded,
-    resized,
-    standardised,
-    usual_length,
-)
-from tinylip.lipreading.recipe import Job, Recipe
+from tinylip.lipreading.clips import ClipShape, padded, resized, standardised, usual_length
+from tinylip.lipreading.models.recipe import Job, Recipe
 from tinylip.tensor import Operand, Tensor, operands
 from tinylip.training.examples import Batch
 from tinylip.training.phase import Phase, Settings
@@ -33,7 +27,7 @@ class Thesis(Recipe):
 
     Attributes:
         shift: training clips move up or down by up to this share of their height. Without that, a
-            crop that sits one pixel lower than the training clips' costs twenty points.
+            crop one pixel lower than in training loses twenty points of accuracy.
     """
 
     name: str
@@ -51,13 +45,13 @@ class Thesis(Recipe):
         return replace(super().phase(job), augment=self.augment if self.shift else None, noise=1)
 
     def augment(self, batch: Batch, noise: Array) -> Batch:
-        """Whole pixels, so that it takes just one copy of each row. The edge rows repeat."""
+        """Move each clip up or down by whole pixels, which only copies rows. Edge rows repeat."""
         clips, labels = batch
         count, frames, height, width, _ = clips.shape
         moves = np.rint((2 * noise - 1) * self.shift * height)
         rows = np.minimum(np.maximum(count_to(height, noise) + moves, 0), height - 1)
-        firsts = height * count_to(count * frames, rows.astype(np.int64)).reshape(count, frames, 1)
-        chosen = firsts + rows.astype(np.int64)[:, None]
+        rows = rows.astype(np.int64)  # (N, H): where each row is copied from, within its frame
+        chosen = height * count_to(count * frames, rows).reshape(count, frames, 1) + rows[:, None]
         return clips.reshape(-1, width).take(chosen, axis=0)[..., None], labels
 
 
@@ -152,12 +146,9 @@ class Toy(Thesis):
         return nn.Sequential(nn.Conv3D(1, 1, 2), nn.Tanh(), nn.Flatten(), dense)
 
 
-SMALL = 15, 15, 15
-RECIPES = [
-    Convolutional("cnn3d", (16, 24, 32), hidden=32, lr=3e-3, epochs=25),
-    Recurrent("lstm", (16, 32), lr=2e-3, epochs=60),
-    Convolutional("cnn3d-small", (8, 16), hidden=16, lr=3e-3, epochs=25, fixed_shape=SMALL),
-    Recurrent("lstm-small", (16, 16), lr=2e-3, epochs=60, fixed_shape=SMALL),
-    Toy("cnn3d-toy", recurrent=False, lr=0.025, epochs=25, shift=0),
-    Toy("rnn-toy", recurrent=True, lr=0.025, epochs=25, shift=0),
-]
+CNN = Convolutional("cnn3d", (16, 24, 32), hidden=32, lr=3e-3, epochs=25)
+LSTM = Recurrent("lstm", (16, 32), lr=2e-3, epochs=60)
+SMALL_CNN = replace(CNN, name="cnn3d-small", filters=(8, 16), hidden=16, fixed_shape=(15, 15, 15))
+SMALL_LSTM = replace(LSTM, name="lstm-small", hidden=(16, 16), fixed_shape=(15, 15, 15))
+TOY_CNN = Toy("cnn3d-toy", recurrent=False, lr=0.025, epochs=25, shift=0)
+TOY_RNN = Toy("rnn-toy", recurrent=True, lr=0.025, epochs=25, shift=0)

@@ -10,16 +10,16 @@ from tinylip.lipreading.augment import Reframing
 from tinylip.lipreading.clips import ClipShape, padded, resized, standardised
 from tinylip.lipreading.decoding import greedy
 from tinylip.lipreading.models.frontend import HEIGHT, WIDTH, Frontend
-from tinylip.lipreading.recipe import Job, Recipe
-from tinylip.lipreading.sentences import Sentences, word_errors
-from tinylip.lipreading.splicing import Splicing, timings
+from tinylip.lipreading.models.recipe import Job, Recipe
+from tinylip.lipreading.models.splicing import Splicing, timings
+from tinylip.lipreading.tasks.sentences import Sentences, word_errors
 from tinylip.tensor import Operand, Tensor
 from tinylip.training.examples import Batch, Examples
 from tinylip.training.phase import Phase, Settings
 from tinylip_kernels import Array
 
 FEATURES, HIDDEN = 128, 128
-NAMING_WEIGHT = 10  # a mean over frames, beside CTC's sum over a sentence
+WORD_LOSS_WEIGHT = 10  # that loss is a mean over frames, while CTC's is a sum over the sentence
 
 
 class SentenceReader(nn.Module):
@@ -42,8 +42,8 @@ class SentenceReader(nn.Module):
         return logits
 
 
-class Lesson(nn.Module):
-    """The training loss: CTC and, where words are timed, naming the word in each frame.
+class TrainingLoss(nn.Module):
+    """CTC and, where words are timed, an auxiliary loss: classifying the word in each frame.
 
     CTC alone spends its first thousand steps finding out where the letters are. The second loss
     teaches the lower layers from the start. Its dense layer is dropped after training.
@@ -60,8 +60,8 @@ class Lesson(nn.Module):
         loss = ops.ctc_loss(self.reader.speller(context, lengths), letters, lengths, counts).mean()
         if self.namer is None:
             return {"loss": loss}
-        naming = ops.cross_entropy(self.namer(context), spoken, label_smoothing=0.05)
-        return {"loss": loss + NAMING_WEIGHT * naming, "ctc": loss}
+        word_loss = ops.cross_entropy(self.namer(context), spoken, label_smoothing=0.05)
+        return {"loss": loss + WORD_LOSS_WEIGHT * word_loss, "ctc": loss}
 
 
 @dataclass(frozen=True)
@@ -106,19 +106,19 @@ class LipNet(Recipe):
 
     def phase(self, job: Job) -> Phase:
         def examples(indices: Array) -> Examples:
-            frames = int(job.data.lengths[indices].max())  # every batch has the one shape
+            frames = int(job.data.lengths[indices].max())  # all batches get the same shape
             return replace(job, clip_shape=(frames, *job.clip_shape[1:])).examples(indices)
 
         plain, (timed, words) = examples(job.split.train), timings(job.data, job.split.train)
         train = Examples(len(plain), lambda rows: (*plain.read(rows), *(x[rows] for x in timed)))
-        lesson = Lesson(job.model, words)
+        loss = TrainingLoss(job.model, words)
         return Phase(
             self.name,
-            lesson,
-            lesson,
-            train,
-            examples(job.split.validation),
-            job.chosen(self.settings(job)),
+            module=loss,
+            objective=loss,
+            train=train,
+            validation=examples(job.split.validation),
+            settings=job.chosen(self.settings(job)),
             measure=partial(_measure, job),
             augment=self.augment,
             noise=Splicing.noise + Reframing.noise,
@@ -140,6 +140,3 @@ def _measure(job: Job, *batch: Tensor) -> dict[str, Tensor | float]:
         rates.append(errors / max(len(said.split()), 1))
     loss = ops.ctc_loss(logits, letters, lengths, counts).mean()
     return {"loss": loss, "wer": float(np.mean(rates))}
-
-
-RECIPES = [LipNet()]

@@ -9,7 +9,7 @@ from tinylip import nn, ops
 from tinylip.lipreading.augment import Reframing, Retiming, count_to, mixed
 from tinylip.lipreading.clips import ClipShape, resampled, resized, standardised, usual_length
 from tinylip.lipreading.models.frontend import HEIGHT, WIDTH, Frontend
-from tinylip.lipreading.recipe import Job, Recipe
+from tinylip.lipreading.models.recipe import Job, Recipe
 from tinylip.tensor import Operand, Tensor
 from tinylip.training.examples import Batch
 from tinylip.training.phase import Phase, Settings, classification
@@ -33,7 +33,7 @@ class WordReader(nn.Module):
         """`durations` (N, 1) is log(frames before resampling / frames now); without it, 0."""
         features = self.frontend(clips)
         if durations is not None:
-            features = features + 3 * self.duration(durations)[:, None]  # 3: they vary little
+            features = features + 3 * self.duration(durations)[:, None]  # ×3, as they vary little
         summary = self.gru(self.dropout(features)).mean(axis=1)
         logits: Tensor = self.classifier(self.dropout(summary))
         return logits
@@ -68,8 +68,8 @@ class TinyLip(Recipe):
         return WordReader(*clip_shape[1:], classes)
 
     def settings(self, job: Job) -> Settings:
-        # The rate ends at zero, so the last epoch is the best. On a few validation clips, an
-        # earlier one would win only by luck.
+        # The learning rate falls to zero, so the last epoch is kept. With few validation clips,
+        # an earlier epoch would score higher only by luck.
         return Settings(
             job.epochs_for(30, steps=1200),
             optimizer="adamw",
@@ -82,12 +82,12 @@ class TinyLip(Recipe):
 
     def phase(self, job: Job) -> Phase:
         def objective(clips: Tensor, durations: Tensor, targets: Tensor) -> dict[str, Tensor]:
-            logits = job.model(clips, durations)
+            logits = job.model(clips, durations)  # targets are (N, C) probabilities, from mixup
             right = (logits.data.argmax(-1) == targets.data.argmax(-1)).astype(logits.dtype)
             loss = ops.cross_entropy(logits, targets, self.label_smoothing)
             return {"loss": loss, "accuracy": Tensor.wrap(right.mean())}
 
-        # Many clips bring their own variety, and each is seen less often.
+        # A large data set needs less augmentation: it is varied, and each clip is seen less often.
         strength = min(max((FEW_CLIPS / len(job.split.train)) ** 0.5, 0.3), 1)
         return replace(
             super().phase(job),
@@ -105,6 +105,3 @@ class TinyLip(Recipe):
         clips = self.reframing(clips, framing, strength)
         targets = (labels[:, None] == count_to(classes, labels)).astype(clips.dtype)
         return mixed((clips, durations, targets), strength * self.mixup * noise[:, 0] ** 3)
-
-
-RECIPES = [TinyLip()]

@@ -16,7 +16,7 @@ from tinylip.autograd import no_grad
 from tinylip.lipreading.augment import count_to, sampled
 from tinylip.lipreading.clips import ClipShape, resampled, resized, standardised, usual_length
 from tinylip.lipreading.models.pretraining import FEATURES, lip_detection, reconstruction
-from tinylip.lipreading.recipe import Job, Recipe
+from tinylip.lipreading.models.recipe import Job, Recipe
 from tinylip.tensor import Operand, Tensor, operands
 from tinylip.training.examples import Batch, Examples
 from tinylip.training.phase import Phase, Settings, classification
@@ -27,7 +27,7 @@ FILTERS = 64, 72, 80, 88, 96
 HIDDEN = 512
 MOST_FRAMES = 29
 SHIFT = 0.05  # of a frame's height, up and down
-SAMPLED_CLIPS = 4000  # are plenty for the features' mean and covariance
+SAMPLED_CLIPS = 4000  # enough to estimate the features' mean and covariance
 
 
 def frame_encoder(height: int, width: int) -> nn.Sequential:
@@ -35,7 +35,7 @@ def frame_encoder(height: int, width: int) -> nn.Sequential:
     layers: list[nn.Module] = []
     channels = 1
     for filters in FILTERS:
-        # A stride of 2 in the first block spares every block three quarters of its arithmetic.
+        # A stride of 2 in the first block saves three quarters of the work in every block.
         kernel, stride = (5, 2) if channels == 1 else (3, 1)
         layers += [nn.Conv2D(channels, filters, kernel, stride, kernel // 2), nn.ReLU()]
         layers.append(nn.MaxPool2D(2, ceil_mode=True))
@@ -44,7 +44,7 @@ def frame_encoder(height: int, width: int) -> nn.Sequential:
 
 
 class Normaliser(nn.Module):
-    """Takes the speaker's looks out of a clip's features (N, T, F), and evens out their scales.
+    """Removes the speaker's appearance from a clip's features (N, T, F), and whitens them.
 
     What stays the same throughout a clip is mostly the face, and what changes is the word. So a
     share of the clip's mean is removed. The buffers come from the training clips, through `fit`.
@@ -60,9 +60,9 @@ class Normaliser(nn.Module):
         return ops.dense(centred - self.removed * centred.mean(-2, keepdims=True), self.mixing)
 
     def fit(self, features: Array, new_speakers: bool) -> None:
-        """For known speakers, half of their looks is kept, and faint directions are amplified.
+        """For known speakers, keep half of the clip's mean, and partly whiten (ZCA).
 
-        Both mislead on a new face, where only the largest movements of the mouth carry over.
+        Both hurt on new speakers, who share only the largest movements of the mouth.
         """
         removed, whitening = (1.0, 0.0) if new_speakers else (0.5, 0.4)
         centre = features.mean(axis=(0, 1), dtype=np.float64)
@@ -89,8 +89,8 @@ class Reader(nn.Module):
     def forward(self, features: Tensor, lengths: Tensor) -> Tensor:
         clips, frames, _ = features.shape
         if self.training:
-            coins = ops.dropout(Tensor.wrap(np.ones_like(features.data)), 0.5, True) - 1  # ±1
-            features = ops.dropout(features + 0.25 * coins, 0.2, True)
+            signs = ops.dropout(Tensor.wrap(np.ones_like(features.data)), 0.5, True) - 1  # ±1
+            features = ops.dropout(features + 0.25 * signs, 0.2, True)
         # Resampling hides how long the word took, which the paper's black padding shows.
         duration = 4 * ops.log(lengths / frames).reshape(-1, 1, 1)
         steps = ops.concatenate([features, duration.broadcast_to((clips, frames, 1))], axis=-1)
@@ -153,7 +153,7 @@ class TwoPhase(Recipe):
             optimizer="adamw",
             lr=3e-4 if job.tune == "all" else 3e-3,  # the normaliser cannot follow a fast encoder
             weight_decay=0.05,
-            monitor="last",  # the rate falls to zero, and one validation speaker is a noisy judge
+            monitor="last",  # the rate falls to zero, and one validation speaker's score is noisy
             patience=0,
             clip_norm=1.0,
         )
@@ -171,15 +171,15 @@ class TwoPhase(Recipe):
         module: nn.Module = model
         augment, noise = warp_time, 4
         if not any(x.requires_grad for x in model.encoder.parameters()):
-            # With a known speaker's looks left in, a crop one pixel off would cost 15 points.
+            # Without shifts, a crop one pixel off loses 15 points of accuracy on known speakers.
             shifts = (0.0,) if _has_new_speakers(job) else (-SHIFT, 0.0, SHIFT)
-            train = _through(partial(_shifted_features, model, shifts), train, job)
+            train = _precomputed(partial(_shifted_features, model, shifts), train, job)
             if job.tune is None:
                 features = train.arrays[0][:: -(-len(train) // SAMPLED_CLIPS)]
                 features = to_device(features, "cpu").reshape(-1, *features.shape[2:])
                 model.normaliser.fit(features, _has_new_speakers(job))
-            train = _through(model.normaliser, train, job)
-            validation = _through(lambda x: model.normaliser(model.encode(x)), validation, job)
+            train = _precomputed(model.normaliser, train, job)
+            validation = _precomputed(lambda x: model.normaliser(model.encode(x)), validation, job)
             module, augment, noise = model.reader, shift_and_warp, 4 + (len(shifts) > 1)
         objective = classification(module, label_smoothing=0.1)
         settings = job.chosen(self.settings(job))
@@ -196,7 +196,7 @@ def _shifted_features(model: FeatureLSTM, shifts: tuple[float, ...], clips: Tens
     return ops.stack([model.encode(Tensor.wrap(x.reshape(clips.shape))) for x in moved], axis=1)
 
 
-def _through(layers: Callable[[Tensor], Tensor], examples: Examples, job: Job) -> Examples:
+def _precomputed(layers: Callable[[Tensor], Tensor], examples: Examples, job: Job) -> Examples:
     """Frozen layers give the same result in every epoch, so it is computed once and kept."""
     with no_grad():
         return examples.map(lambda x, *rest: (layers(Tensor.wrap(x)).data, *rest), job.device)
@@ -208,14 +208,14 @@ def _has_new_speakers(job: Job) -> bool:
 
 
 def shift_and_warp(batch: Batch, noise: Array) -> Batch:
-    """A blend of the features of two kept shifts stands in for those of a shift between them."""
+    """Interpolate between the precomputed shifts (N, shifts, T, F), and then `warp_time`."""
     features, *rest = batch
     blend = sampled(features, noise[:, -1:] * (features.shape[1] - 1))[:, 0]
     return warp_time((blend, *rest), noise[:, :4])
 
 
 def warp_time(batch: Batch, noise: Array) -> Batch:
-    """Say each word a little differently: move its ends, bend its pace and change its duration."""
+    """Time warping: move each word's start and end, vary its pace and change its duration."""
     clips, lengths, labels = batch
     start, end, bend, stretch = (2 * noise - 1).T[:, :, None]  # each (N, 1), from -1 to 1
     frames = clips.shape[1]
@@ -225,4 +225,4 @@ def warp_time(batch: Batch, noise: Array) -> Batch:
     return sampled(clips, share * frames - 0.5), lengths * np.exp(0.15 * stretch[:, 0]), labels
 
 
-RECIPES = [TwoPhase("cnn-lstm", lip_detection), TwoPhase("cae-lstm", reconstruction)]
+CAE_LSTM, CNN_LSTM = TwoPhase("cae-lstm", reconstruction), TwoPhase("cnn-lstm", lip_detection)

@@ -9,14 +9,14 @@ import numpy as np
 
 from tinylip import nn, ops
 from tinylip.lipreading.clips import resized, standardised
-from tinylip.lipreading.recipe import Job
+from tinylip.lipreading.models.recipe import Job
 from tinylip.tensor import Tensor
 from tinylip.training.examples import Batch, Examples
 from tinylip.training.phase import Phase, Settings, classification
 from tinylip_kernels import Array
 
 FEATURES = 100
-# Neighbouring frames are nearly alike, so a sample serves: this many, or a third of a large set.
+# Neighbouring frames are nearly alike, so a sample is enough: this many, or a third of all.
 TRAINING_FRAMES, VALIDATION_FRAMES = 5000, 256
 EPOCHS = 3
 
@@ -48,7 +48,7 @@ def reconstruction(job: Job, encoder: nn.Module) -> Phase:
     def objective(frames: Tensor) -> dict[str, Tensor]:
         return {"loss": ops.mse_loss(autoencoder(frames), frames)}
 
-    train, validation = (mouths(job, clips, most) for clips, most in _sides(job))
+    train, validation = (mouths(job, clips, most) for clips, most in _samples(job))
     settings = _settings(job, len(train))
     return Phase(
         "autoencoder", autoencoder, objective, train, validation, settings, augment=_mirror, noise=1
@@ -58,7 +58,7 @@ def reconstruction(job: Job, encoder: nn.Module) -> Phase:
 def lip_detection(job: Job, encoder: nn.Module) -> Phase:
     """The baseline: tell mouths from other patches of the same videos."""
     detector = nn.Sequential(encoder, nn.ReLU(), nn.Dense(FEATURES, 2))
-    train, validation = (_patches(job, clips, most) for clips, most in _sides(job))
+    train, validation = (_patches(job, clips, most) for clips, most in _samples(job))
     objective, settings = classification(detector), _settings(job, len(train))
     return Phase(
         "lips or not", detector, objective, train, validation, settings, augment=_mirror, noise=1
@@ -87,27 +87,28 @@ def _patches(job: Job, clips: Array, most: int) -> Examples:
         if row % 2 == 0:
             others = job.data.backgrounds([clip])
             frame = others[time % len(others)] if len(others) else _corner(frame, time)
-        # One by one, or the brightness alone would give the answer away.
+        # Each patch is standardised alone, so that its brightness cannot reveal its label.
         return standardised(resized(frame[None], height, width))[0, ..., None]
 
     return Examples(2 * len(owners), lambda rows: (np.stack(list(map(patch, rows))), rows % 2))
 
 
 def _corner(frame: Array, turn: int) -> Array:
-    """Video that came already cropped has nothing further from the lips than its corners."""
+    """A patch without lips, for video that shows only the mouth: one of the four corners."""
     height, width = (ceil(side / 3) for side in frame.shape)
     rows = slice(-height, None) if turn % 2 else slice(height)
     return frame[rows, -width:] if turn // 2 % 2 else frame[rows, :width]
 
 
-def _sides(job: Job) -> list[tuple[Array, int]]:
+def _samples(job: Job) -> list[tuple[Array, int]]:
+    """For training and for validation: the clips, and how many frames to draw from them."""
     frames = int(job.data.lengths[job.split.train].sum())
     most = max(TRAINING_FRAMES, frames // 3)
     return [(job.split.train, most), (job.split.validation, VALIDATION_FRAMES)]
 
 
 def _draw(job: Job, clips: Array, most: int) -> tuple[Array, Array]:
-    """Different frames of these clips, each as its clip and its place in it."""
+    """Random frames of these clips, without repeats, as (clip indices, frame numbers)."""
     lengths = job.data.lengths[clips]
     ends = np.cumsum(lengths)
     drawn = np.random.default_rng(job.seed).choice(ends[-1], min(most, ends[-1]), replace=False)
@@ -116,7 +117,7 @@ def _draw(job: Job, clips: Array, most: int) -> tuple[Array, Array]:
 
 
 def _settings(job: Job, frames: int) -> Settings:
-    """A small data set gets more epochs, to make up some of the steps that it lacks."""
+    """A small data set gets more epochs, so that it still takes enough steps."""
     epochs = min(max(round(EPOCHS * TRAINING_FRAMES / frames), EPOCHS), 30)
     return job.capped(Settings(epochs, batch_size=16, lr=2e-3, patience=0))
 

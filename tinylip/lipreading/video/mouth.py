@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 
     from tinylip.lipreading.video.track import Patch
 
-LONGEST_GAP_SECONDS = 0.6  # without the face, that is still bridged
+NO_FACE = "no face was found"
+LONGEST_GAP_SECONDS = 0.6  # a gap without the face is filled from its neighbours, up to this length
 CONTEXT_SECONDS = 2.0  # followed on either side of a part of a video, to steady its crop
 ROUNDING = 1e-3  # of a frame: times this close count as equal
 
@@ -145,8 +146,8 @@ def read_mouth(
         raise InputError(f"the video ends at {frames.duration:.2f} s, before this clip does")
     if not crops:
         raise InputError(
-            "no face was found. It must be upright and face the camera; "
-            "for video that shows only the mouth, use --crop none"
+            f"{NO_FACE}. It must be upright and face the camera; "
+            'for video that shows only the mouth, use `crop="none"`'
         )
 
     first = max(_frame_at(start, settings.fps) - 1, 0)
@@ -192,8 +193,8 @@ def _cut_box(frames: Iterable[tuple[float, MatLike]], settings: Preprocessing) -
         left, top, width, height = settings.box or (0, 0, *size)
         if settings.box_frame not in (None, size):
             raise InputError(
-                "its frames are {}x{}, but the fixed box is meant for {}x{}. Use --crop face, "
-                "or give a --box".format(*size, *settings.box_frame or ())
+                "its frames are {}x{}, but the fixed box is meant for {}x{}. "
+                'Use `crop="face"`, or give a `box`'.format(*size, *settings.box_frame or ())
             )
         if left + width > size[0] or top + height > size[1]:
             raise InputError(

@@ -65,10 +65,10 @@ class Preprocessing:
         for name in "fps", "folder_fps", "mouth_width", "rest":  # 25 and 25.0 are one setting
             object.__setattr__(self, name, float(getattr(self, name)))
         if self.crop == "fixed" and self.box is None:
-            raise InputError("--crop fixed needs --box LEFT,TOP,WIDTH,HEIGHT")
+            raise InputError('`crop="fixed"` needs `box`: the left, top, width and height')
         if self.box is not None:
             if self.crop != "fixed":
-                raise InputError(f"--box goes with --crop fixed, not --crop {self.crop}")
+                raise InputError(f'`box` goes with `crop="fixed"`, not `crop="{self.crop}"`')
             if len(self.box) != 4 or min(self.box[:2]) < 0 or min(self.box[2:]) < 1:
                 raise InputError(f"the box {self.box} is not a left, top, width and height")
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tinylip.lipreading.tasks import Prediction
+from tinylip.lipreading.tasks.results import Prediction
 from tinylip.training.plots import new_figure, render, short
 
 COLUMNS, ROWS = 8, 3  # of frames, at most

@@ -13,7 +13,7 @@ from cv2.typing import MatLike
 from PIL import Image, ImageDraw, ImageFont
 
 from tinylip.errors import InputError, listing
-from tinylip.lipreading.tasks import Prediction
+from tinylip.lipreading.tasks.results import Prediction
 from tinylip.lipreading.video import Preprocessing
 from tinylip.lipreading.video.decode import Frames
 

@@ -12,12 +12,13 @@ import pytest
 import tinylip as tl
 from tests.training.problem import at_step, ctrl_c
 from tinylip.errors import InputError
-from tinylip.lipreading import load_run, runs, train
+from tinylip.lipreading import load_run, train
 from tinylip.lipreading.data import DEMO_WORDS
+from tinylip.lipreading.runs import files
 from tinylip.training.checkpoint import Checkpoint
 from tinylip.training.step import Step
 
-STORED = Path(__file__).parent / "stored_runs"
+STORED = Path(__file__).parents[1] / "stored_runs"
 QUICK = {"model": "cnn3d-toy", "epochs": 3}
 
 
@@ -40,7 +41,7 @@ def test_a_run_reads_the_same_after_loading(word_run, word_data):
     assert loaded.preprocessing == word_run.preprocessing and tl.random.get_state() == state
 
 
-@pytest.mark.parametrize("version", range(1, runs.VERSION + 1))
+@pytest.mark.parametrize("version", range(1, files.VERSION + 1))
 def test_a_stored_run_of_each_format_version_still_reads_its_clips(version):
     """The runs were trained on synthetic clips. Never renew them: they stand for users' runs."""
     folders = sorted((STORED / f"version-{version}").iterdir())
@@ -117,14 +118,14 @@ def test_a_run_is_replaced_only_when_asked_and_other_files_stay(folder, word_dat
 
 
 def test_two_trainings_cannot_write_one_run(word_data, tmp_path):
-    with runs.claim(tmp_path, False, False), pytest.raises(InputError, match="another process"):
+    with files.claim(tmp_path, False, False), pytest.raises(InputError, match="another process"):
         train(word_data, tmp_path, resume=True, **QUICK)
 
 
 def test_resuming_needs_the_same_options_and_clips(folder, word_data):
     before = (folder / "weights.safetensors").stat().st_mtime_ns
     assert train(word_data, folder, resume=True).evaluation.accuracy > 0.5
-    with pytest.raises(InputError, match="began with --seed 0, so it cannot go on with --seed 1"):
+    with pytest.raises(InputError, match="with `seed=0`, so it cannot go on with `seed=1`"):
         train(word_data, folder, resume=True, seed=1)
     with pytest.raises(InputError, match="not the clips"):
         train(word_data.select(speakers=["speaker01"]), folder, resume=True)
@@ -175,6 +176,6 @@ def test_a_run_killed_twenty_times_ends_bit_identical(
         time.sleep(delay)
         process.kill()
         process.join()
-    assert not runs.read_manifest(tmp_path / "killed")["finished"]
+    assert not files.read_manifest(tmp_path / "killed")["finished"]
     train(word_data, tmp_path / "killed", **options)
     assert same_files(tmp_path / "whole", tmp_path / "killed")

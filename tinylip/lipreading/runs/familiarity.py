@@ -1,4 +1,4 @@
-"""What a run has met before: the footage and the speakers that flatter its score."""
+"""The footage and the speakers that a run has seen in training, which inflate its scores."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -8,13 +8,13 @@ import numpy as np
 from tinylip.errors import InputError
 from tinylip.lipreading.data import Dataset, is_prepared, label_key, open_data
 from tinylip.lipreading.data.footage.overlap import Footage, repeated
-from tinylip.lipreading.runs import Run
-from tinylip.lipreading.tasks import Evaluation
+from tinylip.lipreading.runs.run import Run
+from tinylip.lipreading.tasks.results import Evaluation
 from tinylip_kernels import Array
 
 LEARNED = "train", "inherited"
 SEEN = (*LEARNED, "validation")
-MOST_THUMBNAILS = 1 << 20  # 256 MB. A run with more looks at its own data instead of keeping them
+MOST_THUMBNAILS = 1 << 20  # 256 MB. Beyond that, a run stores none and reads them from its data
 
 
 def among(run: Run, sides: tuple[str, ...], data: Dataset) -> Array:
@@ -38,7 +38,7 @@ def has_seen(run: Run, data: Dataset, indices: Array) -> tuple[Array, bool]:
 
 
 def footage_to_keep(data: Dataset, indices: Array, source: Run | None) -> Footage | None:
-    """That of a new run: of these clips, and of all that the run it starts from has seen."""
+    """The thumbnails for a new run to store: of these clips, and all that `source` has seen."""
     if data.lengths[indices].sum() > MOST_THUMBNAILS or not data.has_whole_frames:
         return None
     footage = data.footage(indices)
@@ -49,7 +49,7 @@ def footage_to_keep(data: Dataset, indices: Array, source: Run | None) -> Footag
 
 
 def trained_speakers(run: Run, data: Dataset) -> tuple[str, ...]:
-    """Their names. Where the run has not noted them, its clips tell."""
+    """Their names. Early releases did not store them, so they are then found from the clips."""
     if run.speakers is not None:
         return run.speakers
     own = _stored_data(run)
@@ -58,15 +58,15 @@ def trained_speakers(run: Run, data: Dataset) -> tuple[str, ...]:
     return tuple(sorted({x.speakers[number] for x, numbers in ids for number in numbers}))
 
 
-def qualify(result: Evaluation, run: Run, own_test: bool) -> Evaluation:
+def add_overlap(result: Evaluation, run: Run, own_test: bool) -> Evaluation:
     """Add to a score how many of its clips and speakers the run has met before."""
     data, indices, notes = result.data, result.indices, []
-    if own_test:  # whatever an --init run had seen was moved out of these before training
+    if own_test:  # whatever the `init` run had seen was moved out of these before training
         seen = among(run, SEEN, data)[indices]
         advice = "Train again, for a split that keeps copies on one side."
     else:
         seen, checked = has_seen(run, data, indices)
-        advice = "--test-only leaves them out."
+        advice = "`test_only=True` leaves them out."
         if not checked:
             notes.append(
                 "Re-encoded copies of the training clips would go unnoticed: that needs the run's "
@@ -83,14 +83,14 @@ def qualify(result: Evaluation, run: Run, own_test: bool) -> Evaluation:
     trained = set(map(label_key, trained_speakers(run, data)))
     names = np.array([label_key(name) for name in data.speakers])[data.speaker_ids[indices]]
     known = np.isin(names, sorted(trained - {""}))
-    # A name proves that a speaker is known. Only names on both sides prove that one is new.
+    # One matching name shows a known speaker. To show that all are new, all must have names.
     named = trained and "" not in trained and (names != "").all()
     result.known_speakers = int((known | seen).sum()) if known.any() or named else None
     return result
 
 
 def _stored_data(run: Run) -> Dataset | None:
-    """The clips as they were last prepared. Stale labels do no harm here."""
+    """The run's own prepared data, if it still exists. It may be out of date."""
     with suppress(InputError):
         if is_prepared(path := Path(run.origin["path"])):
             data = open_data(path)

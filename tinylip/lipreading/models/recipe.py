@@ -1,7 +1,4 @@
-"""A model's declaration: its layers, its inputs and how it is trained.
-
-To add a model, subclass `Recipe` in a file under `models/` and name it in `models.MODELS`.
-"""
+"""`Recipe` declares a model: its layers, its inputs and how it is trained."""
 
 from __future__ import annotations
 
@@ -16,8 +13,8 @@ import numpy as np
 from tinylip import nn
 from tinylip.lipreading.clips import ClipShape, padded, resized, standardised, usual_length
 from tinylip.lipreading.data import Dataset, Split
-from tinylip.lipreading.tasks import Task
-from tinylip.lipreading.words import Words
+from tinylip.lipreading.tasks.task import Task
+from tinylip.lipreading.tasks.words import Words
 from tinylip.nn.recurrent import Recurrent
 from tinylip.training.examples import Batch, Examples
 from tinylip.training.phase import Phase, Settings, classification
@@ -29,8 +26,8 @@ Tune = Literal["all", "last"]
 class Recipe(ABC):
     """Only `name` and `build` are required. The rest describe a plain word classifier.
 
-    A run stores the name, the clip shape and the labels. Those alone must decide what `build` and
-    `inputs` do, in every later release too.
+    A run stores only the name, the clip shape and the labels. So `build` and `inputs` must depend
+    on nothing else, and must not change between releases.
     """
 
     name: str
@@ -69,7 +66,7 @@ class Recipe(ABC):
         return Phase(self.name, job.model, classification(job.model), train, validation, settings)
 
     def layers(self, model: nn.Module) -> list[nn.Module]:
-        """The layers that have weights, from input to output: what `--tune last` counts."""
+        """The layers that have weights, from input to output: what `tune="last"` counts."""
         layers: dict[str, nn.Module] = {}
         for path, module in model.named_modules().items():
             owns_weights = any(isinstance(x, nn.Parameter) for x in vars(module).values())
@@ -79,17 +76,18 @@ class Recipe(ABC):
         return list(layers.values())
 
     def batch(self, clips: list[Array], clip_shape: ClipShape) -> Batch:
+        """The `inputs` of several clips, stacked."""
         columns = zip(*(self.inputs(clip, clip_shape) for clip in clips), strict=True)
         return tuple(np.stack(column) for column in columns)
 
 
 @dataclass(frozen=True)
 class Job:
-    """All that a recipe may use to set up its phases. The test clips are not for it to read.
+    """All that a recipe may use to set up its phases. It must not read the test clips.
 
     Attributes:
-        tune: None from scratch. Otherwise the model holds another run's weights, and whatever is
-            to stay fixed is frozen already.
+        tune: None when training from scratch. Otherwise the model holds another run's weights, and
+            the layers that must not change are already frozen.
         overrides: the fields of `Settings` that the user chose.
     """
 
@@ -116,7 +114,7 @@ class Job:
         return Examples(len(indices), read)
 
     def epochs_for(self, epochs: int, steps: int, batch_size: int = 32) -> int:
-        """`epochs`, or on a small data set as many more as make up `steps` steps."""
+        """At least `epochs`, and enough of them to take `steps` steps on a small data set."""
         batch_size = max(self.overrides.get("batch_size", batch_size), 1)
         return max(epochs, ceil(steps / ceil(len(self.split.train) / batch_size)))
 

@@ -1,38 +1,36 @@
 """Reading one word from each clip."""
 
-from __future__ import annotations
-
-import os
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from textwrap import fill
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from tinylip.errors import InputError, listing
+from tinylip.errors import InputError, count, listing
 from tinylip.lipreading.data import Dataset
-from tinylip.lipreading.data.dataset import count
 from tinylip.lipreading.data.source import in_order
-from tinylip.lipreading.tasks import Evaluation, Mistake, Prediction, Task
+from tinylip.lipreading.tasks.results import Evaluation, Mistake, Prediction
+from tinylip.lipreading.tasks.task import LipReader, Span, Task
 from tinylip.lipreading.video import Preprocessing, find_mouth, find_word
 from tinylip.lipreading.video.stillness import moving_frames
 from tinylip.training import metrics, plots
 from tinylip.training.examples import Batch
 from tinylip_kernels import Array
 
-if TYPE_CHECKING:
-    from tinylip.lipreading.runs import Run
-
-MOST_DRAWN = 2000  # words in a confusion matrix, whose memory grows as their square
-CALIBRATION_CLIPS, PAUSE_CLIPS = 5000, 200  # are plenty to estimate one number each
+MOST_DRAWN = 2000  # words in a picture of the confusion matrix, which has words² cells
+CALIBRATION_CLIPS, PAUSE_CLIPS = 5000, 200  # samples, each to estimate a single number
 
 
 class Words(Task):
+    """The model's outputs are (N, C): one logit for each word."""
+
+    reads = "single words"
+
     def preprocessing(self, data: Dataset, train: Array) -> Preprocessing:
-        """A model that has hardly seen a pause before or after a word must not be shown one."""
+        """If few training clips have a pause around the word, cut all pauses from new video."""
         settings = data.preprocessing
-        if np.ptp(data.lengths[train]) == 0:  # windows of one length, which a rest fills up
+        if np.ptp(data.lengths[train]) == 0:  # clips of a fixed length (LRW) include their pauses
             return settings
         clips = [data.clip(index) for index in train[:: -(-len(train) // PAUSE_CLIPS)]]
         paused = [len(clip[moving_frames(clip, settings.fps, 0)]) < len(clip) for clip in clips]
@@ -47,56 +45,45 @@ class Words(Task):
     def targets(self, data: Dataset, labels: tuple[str, ...]) -> Batch:
         return (data.targets_in(labels),)
 
-    def calibrate(self, run: Run, data: Dataset, indices: Array) -> float:
+    def calibrate(self, model: LipReader, data: Dataset, indices: Array) -> float:
         indices = indices[:: -(-len(indices) // CALIBRATION_CLIPS)]
-        logits = np.concatenate(list(run.logits_of(data, indices)), dtype=np.float64)
-        return metrics.fit_temperature(logits, data.targets_in(run.labels)[indices])
+        logits = np.concatenate(list(model.logits_of(data, indices)), dtype=np.float64)
+        return metrics.fit_temperature(logits, data.targets_in(model.labels)[indices])
 
-    def evaluate(self, run: Run, data: Dataset, indices: Array, **options: Any) -> WordEvaluation:
+    def evaluate(
+        self, model: LipReader, data: Dataset, indices: Array, **options: Any
+    ) -> Evaluation:
         _refuse(options)
-        targets = data.targets_in(run.labels)[indices]
+        targets = data.targets_in(model.labels)[indices]
         known, notes = targets >= 0, []
-        strange = listing(data.labels[n] for n in np.unique(data.targets[indices[~known]]))
+        unknown = listing(data.labels[n] for n in np.unique(data.targets[indices[~known]]))
         if not known.any():
-            raise InputError(
-                f"the model knows none of these words ({strange}). It knows {listing(run.labels)}"
-            )
-        if strange:
+            own = listing(model.labels)
+            raise InputError(f"the model knows none of these words ({unknown}). It knows {own}")
+        if unknown:
             left_out = count((~known).sum(), "clip")
-            notes.append(f"Left out {left_out} of words that the model does not know: {strange}.")
+            notes.append(f"Left out {left_out} of words that the model does not know: {unknown}.")
         predicted, confidence = [], []
-        for logits in run.logits_of(data, indices[known]):
+        for logits in model.logits_of(data, indices[known]):
             predicted.append(logits.argmax(-1))
-            confidence.append(np.exp(metrics.log_probabilities(logits, run.temperature).max(-1)))
+            confidence.append(np.exp(metrics.log_probabilities(logits, model.temperature).max(-1)))
         results = targets[known], np.concatenate(predicted), np.concatenate(confidence)
         return WordEvaluation(
-            run.labels, *results, data=data, indices=indices[known], notes=tuple(notes)
+            model.labels, *results, data=data, indices=indices[known], notes=tuple(notes)
         )
 
-    def read(
-        self,
-        run: Run,
-        video: str | os.PathLike[str],
-        span: tuple[float, float] | None,
-        top: int,
-        **options: Any,
-    ) -> Prediction:
+    def read(self, model: LipReader, video: str, span: Span | None, **options: Any) -> Prediction:
         _refuse(options)
-        settings = run.preprocessing
+        settings = model.preprocessing
         mouth = find_mouth(video, settings, *span) if span else find_word(video, settings)
-        (logits,) = run.logits([mouth.clip]).astype(np.float64)
-        chances = np.exp(metrics.log_probabilities(logits, run.temperature))
-        best = np.argsort(-chances, kind="stable")[:top]
-        notes = []
-        if len(mouth.clip) > 2 * run.longest_clip:
-            notes.append(
-                f"This lasts {len(mouth.clip) / mouth.fps:.1f} s, but the model reads single words "
-                f"of up to {run.longest_clip / mouth.fps:.1f} s. Pick one with --start and --end."
-            )
+        (logits,) = model.logits([mouth.clip]).astype(np.float64)
+        chances = np.exp(metrics.log_probabilities(logits, model.temperature))
+        order = np.argsort(-chances, kind="stable")
+        ranking = tuple((model.labels[n], float(chances[n])) for n in order)
         if len(mouth.clip) == 1 and not span:
-            notes.append("This is a single frame, so it shows no movement to read.")
-        ranking = tuple((run.labels[n], float(chances[n])) for n in best)
-        return Prediction(os.fspath(video), ranking, mouth, tuple(notes))
+            note = "This is a single frame, so it shows no movement to read."
+            return Prediction(video, ranking, mouth, (note,))
+        return Prediction(video, ranking, mouth)
 
 
 def _refuse(options: dict[str, Any]) -> None:
@@ -106,7 +93,7 @@ def _refuse(options: dict[str, Any]) -> None:
 
 @dataclass(eq=False)
 class WordEvaluation(Evaluation):
-    """`targets` and `predicted` are places in `labels`; `confidence` is a probability."""
+    """`targets` and `predicted` are indices into `labels`; `confidence` is a probability."""
 
     labels: tuple[str, ...] = field(repr=False)
     targets: Array = field(repr=False)

@@ -3,7 +3,7 @@ import pytest
 
 from tinylip.errors import InputError
 from tinylip.lipreading import evaluate, prepare, split_data, train
-from tinylip.lipreading.transfer import thinned
+from tinylip.lipreading.runs.transfer import thinned
 
 
 def changed(run, source):
@@ -48,7 +48,7 @@ def test_clips_prepared_at_another_size_can_be_tuned_on(word_run, word_videos, t
 
 
 def test_another_model_cannot_take_the_weights(word_run, word_data):
-    with pytest.raises(InputError, match="has --model cnn3d, not lstm"):
+    with pytest.raises(InputError, match='with `model="cnn3d"`, not lstm'):
         train(word_data, model="lstm", init=word_run)
 
 

@@ -1,7 +1,7 @@
 """New sentences out of old ones: the first words of one clip, and the last words of another.
 
-With a few hundred sentences, a recurrent network soon recognises each as a whole and recites it.
-Splicing leaves it nothing to recite, so it has to read every word from the lips.
+A recurrent network soon memorises a few hundred sentences. Spliced sentences are new in every
+epoch, so it has to read each word from the lips.
 """
 
 from dataclasses import dataclass
@@ -12,13 +12,13 @@ import numpy as np
 from tinylip.lipreading.augment import count_to, partners, sampled
 from tinylip.lipreading.data import Dataset
 from tinylip.lipreading.language import words_in
-from tinylip.lipreading.sentences import frames_to_spell, transcripts
+from tinylip.lipreading.tasks.sentences import frames_to_spell, transcripts
 from tinylip.training.examples import Batch
 from tinylip_kernels import Array
 
 
 def timings(data: Dataset, indices: Array) -> tuple[Batch, int]:
-    """What is known of when these sentences' words are said, and how many different ones there are.
+    """The word timings (marks, pieces, spoken) of these sentences, and the number of words.
 
     marks (N, K, 3): the start of each word, and last the end of the speech. A mark holds its frame,
         the letters before it, and the frames needed to spell those.
@@ -56,7 +56,7 @@ class Splicing:
     noise: ClassVar[int] = 5
 
     def __call__(self, batch: Batch, noise: Array) -> Batch:
-        """From (clips, lengths, letters, counts, *timings) to the first four and `spoken`, anew."""
+        """From (clips, lengths, letters, counts, *timings) to the same, with only `spoken`."""
         clips, lengths, letters, counts, marks, pieces, spoken = batch
         whether, where, lead, trail, pace = noise.T[:, :, None]  # each (N, 1), like all that follow
         frames, longest = clips.shape[1], letters.shape[1]
@@ -73,7 +73,7 @@ class Splicing:
             return np.where(spliced.reshape(-1, *[1] * (x.ndim - 1)), partners(x), x)
 
         def joined(x: Array, places: Array, seam: Array, moved: Array) -> Array:
-            """x at places along the new sentence, whose tail comes `moved` later than it did."""
+            """Sample the head of x before `seam`, and after it the tail, delayed by `moved`."""
             jump = (places > seam - 0.5) * (x.shape[1] - moved)
             both = np.concatenate([x, tails(x)], axis=1).astype(noise.dtype, copy=False)
             return sampled(both, places + jump)

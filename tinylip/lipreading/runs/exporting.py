@@ -9,7 +9,7 @@ import numpy as np
 import safetensors.numpy
 
 from tinylip.errors import InputError
-from tinylip.lipreading.runs import MOST_PIXELS, Run, load_run
+from tinylip.lipreading.runs.run import MOST_PIXELS, Run, load_run
 from tinylip.training.export import to_onnx, to_torch
 
 
@@ -28,7 +28,7 @@ def export(
     """
     run = load_run(run)
     if frames is not None and frames != run.clip_shape[0]:
-        run = _lengthened(run, frames)
+        run = _with_frames(run, frames)
     manifest = run.manifest() | {"inputs": run.recipe.input_note}
     names = "model", "labels", "clip_shape", "preprocessing", "temperature", "inputs"
     metadata = {name: json.dumps(manifest[name]) for name in names}
@@ -39,16 +39,15 @@ def export(
     lengths = [max(frames - shorter, 1) for shorter in range(5)]
     clips = [random.integers(256, size=(length, *size), dtype=np.uint8) for length in lengths]
     batch = run.recipe.batch(clips, run.clip_shape)
-    return to_onnx(
-        run.model, dict(zip(run.recipe.input_names, batch, strict=True)), "logits", metadata
-    )
+    inputs = dict(zip(run.recipe.input_names, batch, strict=True))
+    return to_onnx(run.model, inputs, "logits", metadata)
 
 
-def _lengthened(run: Run, frames: int) -> Run:
+def _with_frames(run: Run, frames: int) -> Run:
     own, height, width = run.clip_shape
     (clips, *_) = run.recipe.batch([np.zeros((own + 1, height, width), np.uint8)], run.clip_shape)
     if clips.shape[1] == own:
-        raise InputError(f"this model always reads {own} frames, so --frames does not apply")
+        raise InputError(f"this model always reads {own} frames, so `frames` does not apply")
     if not 1 <= frames <= (most := MOST_PIXELS // (16 * height * width)):
-        raise InputError(f"--frames must be 1 to {most:,}, not {frames}")
+        raise InputError(f"`frames` must be 1 to {most:,}, not {frames}")
     return replace(run, clip_shape=(frames, height, width))

@@ -8,9 +8,9 @@ import pytest
 from tests.lipreading.footage import talking_face, write_clips, write_frames, write_video
 from tinylip.errors import InputError
 from tinylip.lipreading import Preprocessing, evaluate, find_mouth, predict, prepare, train
-from tinylip.lipreading.sentences import SentenceEvaluation
-from tinylip.lipreading.subtitles import write_subtitled
-from tinylip.lipreading.tasks import Prediction
+from tinylip.lipreading.reports.subtitles import write_subtitled
+from tinylip.lipreading.tasks.results import Prediction
+from tinylip.lipreading.tasks.sentences import SentenceEvaluation
 
 
 @pytest.fixture(scope="module")
@@ -90,7 +90,7 @@ def test_a_grammar_is_kept_even_where_the_lips_say_otherwise(run, video):
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"beam": 0}, "--beam must be"), ({"beam": 1, "vocabulary": ["a"]}, "greedy")],
+    [({"beam": 0}, "`beam` must be"), ({"beam": 1, "vocabulary": ["a"]}, "greedy")],
 )
 def test_impossible_decoding_is_refused(run, options, message):
     with pytest.raises(InputError, match=message):
@@ -110,7 +110,7 @@ def test_clips_too_short_to_spell_are_left_out_or_refused(tmp_path):
 
     few = train(prepared("few", {"no": 7, "yes": 7, "good": 3}), None, "lipnet", epochs=1)
     assert len(few.split["train"]) + len(few.split["validation"]) <= 14
-    with pytest.raises(InputError, match=r"has 4 and needs 5.*--fps"):
+    with pytest.raises(InputError, match=r"has 4 and needs 5.*`fps`"):
         train(prepared("most", {"no": 3, "good": 4}), None, "lipnet", epochs=1)
 
 

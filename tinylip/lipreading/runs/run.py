@@ -1,21 +1,9 @@
-"""A trained model with all that it needs to read video, and its folder on disk.
-
-    run.json                format, version, model, labels, preprocessing, options, checksums
-    weights.safetensors     the weights that training kept
-    split.safetensors       the fingerprints of the clips on each side of the split
-    footage.safetensors     what the clips that it learned from show, to recognise their copies
-    history.json            each epoch's figures
-    evaluation.json, curves.png, confusion.png      the results, for people
-    checkpoint.safetensors  only until training has finished
-
-Nothing in them can run code. run.json is written first, and again last to say "finished".
-"""
+"""`Run`: a trained model with all that it needs to read video. Saving it, and loading it."""
 
 import json
 import os
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from math import inf, prod
 from pathlib import Path
@@ -23,32 +11,30 @@ from typing import Any
 
 from tinylip import nn
 from tinylip.autograd import no_grad
-from tinylip.errors import InputError, listing
+from tinylip.errors import InputError, count, listing
 from tinylip.lipreading.clips import ClipShape
 from tinylip.lipreading.data import Dataset
-from tinylip.lipreading.data.dataset import count
 from tinylip.lipreading.data.footage.overlap import Footage
 from tinylip.lipreading.models import recipe_for
-from tinylip.lipreading.options import checked_options
-from tinylip.lipreading.recipe import Recipe
-from tinylip.lipreading.tasks import Evaluation
+from tinylip.lipreading.models.own import PREFIX, OwnModule
+from tinylip.lipreading.models.recipe import Recipe
+from tinylip.lipreading.runs import files
+from tinylip.lipreading.runs.files import FOOTAGE, HISTORY, MANIFEST, SPLIT, WEIGHTS, read_manifest
+from tinylip.lipreading.runs.options import StoredOptions, checked_options
+from tinylip.lipreading.tasks.results import Evaluation
 from tinylip.lipreading.video import Preprocessing
 from tinylip.random import preserved
 from tinylip.tensor import Tensor
 from tinylip.training.examples import Batch, Examples
 from tinylip.training.fit import History, arrays_of
-from tinylip.training.storage import PARTIAL, load_arrays, save_arrays, write_json
+from tinylip.training.storage import load_arrays, save_arrays, write_json
 from tinylip_kernels import Array
 from tinylip_kernels.backends import to_device
 
-FORMAT, VERSION = "tinylip run", 1
-MANIFEST, WEIGHTS, SPLIT = "run.json", "weights.safetensors", "split.safetensors"
-HISTORY, EVALUATION, CHECKPOINT = "history.json", "evaluation.json", "checkpoint.safetensors"
-FOOTAGE, CURVES, REPORT, LOCK = "footage.safetensors", "curves.png", "report.html", ".lock"
-RESULTS = CHECKPOINT, WEIGHTS, SPLIT, FOOTAGE, HISTORY, EVALUATION, CURVES, "confusion.png", REPORT
 ORIGIN = {"path": str, "source": str, "rest": float, "split": str, "identity": int}
 SIDES = "train", "validation", "test"
-ANSWERS = "model", "clip_shape", "labels", "preprocessing", "temperature"  # depend on these
+# The entries of run.json that change the model's answers. A checksum guards them against edits.
+GUARDED = "model", "clip_shape", "labels", "preprocessing", "temperature"
 MOST_PIXELS = 1 << 26  # in one input clip
 
 
@@ -62,11 +48,10 @@ class Run:
         origin: where the data was, and how it was split.
         split: fingerprints of the "train", "validation" and "test" clips, and of those
             "inherited" from the run that this one started from.
-        temperature: logits are divided by it, to make probabilities that are as sure as they
-            are right.
+        temperature: logits are divided by it, to calibrate the probabilities.
         evaluation: the results on the test clips, straight after training.
         speakers: those that it was trained on, or None if an early release did not note them.
-        footage: of the clips that it learned from. A loaded run reads it in `seen_footage`.
+        footage: thumbnails of the clips that it learned from. Read it with `seen_footage`.
     """
 
     recipe: Recipe = field(repr=False)
@@ -75,7 +60,7 @@ class Run:
     labels: tuple[str, ...] = field(repr=False)
     preprocessing: Preprocessing = field(repr=False)
     longest_clip: int
-    options: dict[str, Any] = field(repr=False)
+    options: StoredOptions = field(repr=False)
     origin: dict[str, Any] = field(repr=False)
     split: dict[str, Array] = field(repr=False)
     temperature: float = 1.0
@@ -108,7 +93,7 @@ class Run:
         return to_device(logits.data, "cpu")
 
     def seen_footage(self) -> Footage | None:
-        """None if the run was stored without it."""
+        """`footage`, loaded on first use. None if the run was stored without it."""
         if self.footage is None and self.path and (self.path / FOOTAGE).exists():
             checksum = read_manifest(self.path).get("checksums", {}).get(FOOTAGE)
             if checksum is not None:
@@ -133,8 +118,8 @@ class Run:
 
     def manifest(self) -> dict[str, Any]:
         return {
-            "format": FORMAT,
-            "version": VERSION,
+            "format": files.FORMAT,
+            "version": files.VERSION,
             "finished": False,
             "model": self.recipe.name,
             "clip_shape": list(self.clip_shape),
@@ -148,7 +133,7 @@ class Run:
         }
 
     def save(self, folder: Path) -> None:
-        """Write what `load_run` reads into a folder that has been claimed."""
+        """Write what `load_run` reads into a folder that `files.claim` has locked."""
         checksums = {
             WEIGHTS: save_arrays(folder / WEIGHTS, arrays_of(self.model)),
             SPLIT: save_arrays(folder / SPLIT, self.split),
@@ -158,22 +143,26 @@ class Run:
             checksums[FOOTAGE] = save_arrays(folder / FOOTAGE, footage._asdict())
         write_json(folder / HISTORY, self.history)
         write_json(folder / MANIFEST, self.manifest() | {"finished": True, "checksums": checksums})
-        (folder / CHECKPOINT).unlink(missing_ok=True)
+        (folder / files.CHECKPOINT).unlink(missing_ok=True)
 
 
 def _checksum(manifest: dict[str, Any]) -> int:
-    return zlib.crc32(json.dumps([manifest[key] for key in ANSWERS], sort_keys=True).encode())
+    return zlib.crc32(json.dumps([manifest[key] for key in GUARDED], sort_keys=True).encode())
 
 
 def load_run(
-    run: Run | str | os.PathLike[str], device: str | None = None, recipe: Recipe | None = None
+    run: Run | str | os.PathLike[str],
+    device: str | None = None,
+    recipe: Recipe | None = None,
+    model: nn.Module | None = None,
 ) -> Run:
     """Open a run folder. Damaged, foreign, unfinished and newer ones raise InputError.
 
-    `recipe` is needed only for a model of your own, which tinylip cannot know by its name.
+    A run holds no code. So for a model of your own, give its `recipe`, or as `model` a module
+    like the one that was trained. That module receives the weights.
     """
     if not isinstance(run, Run):
-        run = _read(Path(run), recipe)
+        run = _read(Path(run), recipe if model is None else recipe_for(model))
     if device:
         run.model.to(device)
     return run
@@ -183,11 +172,11 @@ def load_run(
 def _read(path: Path, recipe: Recipe | None) -> Run:
     manifest = read_manifest(path)
     if manifest.get("finished") is False:
-        raise InputError(
-            f"{path} has not finished training. If it has stopped, go on with --resume"
-        )
+        raise InputError(f"{path} has not finished training. To go on, train with `resume=True`")
     try:
         recipe = recipe or recipe_for(manifest["model"])
+        if isinstance(recipe, OwnModule) and not manifest["model"].startswith(PREFIX):
+            raise ValueError(f"it holds the model {manifest['model']!r}, not a module of your own")
         frames, height, width = map(int, manifest["clip_shape"])
         shape, labels = (frames, height, width), tuple(manifest["labels"])
         if min(shape) < 1 or prod(shape) > MOST_PIXELS:
@@ -216,10 +205,8 @@ def _read(path: Path, recipe: Recipe | None) -> Run:
             speakers=None if speakers is None else tuple(map(str, speakers)),
         )
         # Early releases wrote no checksum of the manifest, but always sorted the labels.
-        checksum = manifest["checksums"].get(MANIFEST)
-        if not (
-            recipe.task.in_order(labels) if checksum is None else checksum == _checksum(manifest)
-        ):
+        stored = manifest["checksums"].get(MANIFEST)
+        if not (recipe.task.in_order(labels) if stored is None else stored == _checksum(manifest)):
             raise ValueError(
                 f"the labels or settings in {MANIFEST} have been edited, and no longer belong to "
                 "the weights. Restore that file, or train again"
@@ -232,81 +219,10 @@ def _read(path: Path, recipe: Recipe | None) -> Run:
 
 
 def _read_history(file: Path) -> History:
-    """The model can do without it, so the file may have been deleted."""
+    """The file is optional: the model works without it."""
     try:
         rows = json.loads(file.read_bytes()) if file.exists() else []
         keys = "phase", "epoch", "lr", "train", "validation", "kept", "seconds"
         return [{key: row[key] for key in keys} for row in rows]
     except (LookupError, RecursionError, TypeError, ValueError):
         raise ValueError(f"{file.name} is damaged. Delete it to use the model without") from None
-
-
-def read_manifest(path: Path) -> dict[str, Any]:
-    if not path.exists():
-        raise InputError(f"there is no run at {path}")
-    if not path.is_dir():
-        raise InputError(f"{path} is a file. A run is the folder that `tinylip train` writes")
-    if not (path / MANIFEST).is_file():
-        raise InputError(f"{path} is not a run: it has no {MANIFEST}")
-    try:
-        manifest = json.loads((path / MANIFEST).read_bytes())
-    except (ValueError, RecursionError):
-        raise InputError(f"the run in {path} is damaged: {MANIFEST} is not valid JSON") from None
-    if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
-        raise InputError(f"{path} is not a run: tinylip did not write its {MANIFEST}")
-    if not isinstance(version := manifest.get("version"), int) or version < 1:
-        raise InputError(f"the run in {path} is damaged: it states no format version")
-    if version > VERSION:
-        raise InputError(
-            f"{path} has format version {version}, and this tinylip reads up to {VERSION}. "
-            "Upgrade tinylip to use it"
-        )
-    return manifest
-
-
-@contextmanager
-def claim(out: Path, resume: bool, overwrite: bool) -> Iterator[dict[str, Any] | None]:
-    """Hold a run's folder, and give the manifest of the run to resume, if any."""
-    if (out / MANIFEST).exists():
-        read_manifest(out)  # a foreign or newer one is not ours to lock or replace
-    with hold(out, MANIFEST):
-        manifest = read_manifest(out) if (out / MANIFEST).exists() else None
-        if manifest and not (resume or overwrite):
-            going_on = "" if manifest.get("finished") else "--resume to go on with it, or "
-            raise InputError(
-                f"{out} already holds a run. Add {going_on}--overwrite to replace it, "
-                "or give --out another folder"
-            )
-        yield manifest if resume else None
-
-
-@contextmanager
-def hold(out: Path, manifest: str) -> Iterator[None]:
-    """Hold, for this process alone, a folder that is new, is empty or has a file of that name.
-
-    Nothing in it is changed. If it is new and stays empty, it is removed again.
-    """
-    from filelock import FileLock, Timeout
-
-    def contents() -> list[Path]:
-        ours = f".{manifest}{PARTIAL}", LOCK, ".DS_Store"
-        return [entry for entry in out.iterdir() if entry.name not in ours]
-
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out} is a file. Give --out a new or empty folder")
-    if out.exists() and contents() and not (out / manifest).exists():
-        raise InputError(f"{out} already holds other files. Give --out a new or empty folder")
-    new = not out.exists()
-    out.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(out / LOCK, timeout=0).acquire()
-    except Timeout:
-        raise InputError(f"another process is training in {out}") from None
-    with lock:
-        try:
-            yield
-        finally:
-            if new and not contents():
-                with suppress(OSError):
-                    (out / LOCK).unlink()
-                    out.rmdir()

@@ -5,11 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from tinylip import nn
-from tinylip.errors import InputError
+from tinylip.errors import InputError, count
 from tinylip.lipreading.data import Dataset, Split, label_key
-from tinylip.lipreading.data.dataset import count
-from tinylip.lipreading.familiarity import LEARNED, among, has_seen
-from tinylip.lipreading.runs import SIDES, Run
+from tinylip.lipreading.runs.familiarity import LEARNED, among, has_seen
+from tinylip.lipreading.runs.run import SIDES, Run
 from tinylip.training.fit import arrays_of
 
 
@@ -20,13 +19,15 @@ def inherit(model: nn.Module, labels: tuple[str, ...], source: Run, tuned: int |
     """
     layers = source.recipe.layers(model)
     if tuned is not None and not 1 <= tuned <= len(layers):
-        raise InputError(f"--layers must be 1 to {len(layers)} for this model, not {tuned}")
+        raise InputError(f"`layers` must be 1 to {len(layers)} for this model, not {tuned}")
     places = {label_key(label): place for place, label in enumerate(source.labels)}
     new = [place for place, label in enumerate(labels) if label_key(label) in places]
     old = [places[label_key(labels[place])] for place in new]
     weights, classifier = arrays_of(source.model, "cpu"), set(layers[-1].parameters())
     for name, parameter in model.named_parameters().items():
-        if parameter in classifier:
+        if parameter in classifier and labels != source.labels:
+            if parameter.shape[-1:] != (len(labels),):
+                raise InputError(f"new words need the classifier as the last layer, not {name}")
             merged = parameter.numpy()
             merged[..., new] = weights[name][..., old]
             weights[name] = merged
@@ -46,14 +47,14 @@ def same_split(data: Dataset, source: Run) -> Split | None:
 
 
 def without_seen(split: Split, data: Dataset, source: Run) -> Split:
-    """A clip that `source` learned from cannot judge its heir, so it joins the training clips."""
+    """Move held-out clips that `source` learned from to training: they would inflate scores."""
     held_out = np.r_[split.validation, split.test]
     seen = held_out[has_seen(source, data, held_out)[0]]
-    # What `source` only validated on may validate again.
+    # Clips that `source` only validated on may stay in the validation set.
     only_validated = among(source, ("validation",), data) & ~among(source, LEARNED, data)
     validation = np.setdiff1d(split.validation, seen[~only_validated[seen]])
     test = np.setdiff1d(split.test, seen)
-    # A clip that moves takes along those that share its footage.
+    # The copies of a clip that moves must move with it.
     ids = data.footage_ids
     gone = ids[np.setdiff1d(held_out, np.r_[validation, test])]
     validation, test = (side[~np.isin(ids[side], gone)] for side in (validation, test))
@@ -62,16 +63,16 @@ def without_seen(split: Split, data: Dataset, source: Run) -> Split:
         return split
     if not (len(validation) and len(test)):
         raise InputError(
-            "the run given to --init has already seen all the held-out clips. Use its own "
-            f"--seed ({source.options.get('seed')}) and --split, or add new clips"
+            "the run given to `init` has already seen all the held-out clips. Use its own "
+            f"`seed` ({source.options.get('seed')}) and `split`, or add new clips"
         )
-    note = f"Moved {count(len(moved), 'held-out clip')} to training: the --init run has seen them."
+    note = f"Moved {count(len(moved), 'held-out clip')} to training: the `init` run saw them."
     train = np.union1d(split.train, moved)
     return replace(split, train=train, validation=validation, test=test, notes=(*split.notes, note))
 
 
 def thinned(split: Split, data: Dataset, fraction: float, seed: int) -> Split:
-    """Keep a share of each word's training clips, and at least one. Smaller shares nest."""
+    """Keep a share of each word's training clips, at least one. A smaller share is a subset."""
     if not 0 < fraction <= 1:
         raise InputError(f"the fraction must be above 0 and at most 1, not {fraction:g}")
     shuffled = np.random.default_rng(seed).permutation(split.train)

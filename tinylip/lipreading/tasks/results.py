@@ -1,20 +1,13 @@
-"""What a model's outputs mean: a word, or a sentence. Each kind is a `Task`."""
+"""What `predict` and `evaluate` return."""
 
-from __future__ import annotations
-
-import os
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from tinylip.lipreading.data import Dataset, Split
-from tinylip.lipreading.data.dataset import count
-from tinylip.lipreading.video import Mouth, Preprocessing
-from tinylip.training.examples import Batch
+from tinylip.errors import count
+from tinylip.lipreading.data import Dataset
+from tinylip.lipreading.video import Mouth
 from tinylip_kernels import Array
-
-if TYPE_CHECKING:
-    from tinylip.lipreading.runs import Run
 
 
 @dataclass(frozen=True)
@@ -71,7 +64,7 @@ class Evaluation(ABC):
         overlap: how many of them the model was trained or validated on, even in a copy.
         known_speakers: how many of them are by a speaker that it was trained on; None if the
             speakers have no names.
-        notes: what makes the figures less than they seem.
+        notes: warnings about the figures, such as clips that were left out.
     """
 
     data: Dataset = field(repr=False)
@@ -94,7 +87,7 @@ class Evaluation(ABC):
         }
 
     def scope(self) -> str:
-        """What the score holds for. It goes wherever the score is shown."""
+        """Whether the speakers and the footage were new to the model. Shown with every score."""
         if self.known_speakers is None:
             speakers = "Speakers unnamed, so possibly speaker dependent"
         elif self.known_speakers == 0:
@@ -102,10 +95,8 @@ class Evaluation(ABC):
         elif self.known_speakers == self.clips:
             speakers = "Speaker dependent: trained on the same speakers"
         else:
-            speakers = (
-                f"Partly speaker dependent: trained on the speakers of {self.known_speakers:,}"
-            )
-            speakers += f" of the {self.clips:,} clips"
+            share = f"{self.known_speakers:,} of the {self.clips:,} clips"
+            speakers = f"Partly speaker dependent: trained on the speakers of {share}"
         seen = f" Inflated: {count(self.overlap, 'clip')} seen in training." if self.overlap else ""
         return f"{speakers}.{seen}"
 
@@ -128,50 +119,3 @@ class Evaluation(ABC):
     def pictures(self) -> dict[str, bytes]:
         """PNG files, by name."""
         return {}
-
-
-class Task(ABC):
-    """Joins a data set's labels to a model's outputs, in both directions."""
-
-    def view(self, data: Dataset) -> Dataset:
-        """The clips that this task reads."""
-        return data
-
-    def usable(self, data: Dataset, split: Split) -> Split:
-        """The split without any clips that this task cannot learn from."""
-        return split
-
-    def preprocessing(self, data: Dataset, train: Array) -> Preprocessing:
-        """How to make clips like these training clips from new video."""
-        return data.preprocessing
-
-    @abstractmethod
-    def vocabulary(self, data: Dataset) -> tuple[str, ...]:
-        """One label for each of the model's outputs."""
-
-    def in_order(self, labels: tuple[str, ...]) -> bool:
-        """Whether `vocabulary` could have put the labels in this order."""
-        return True
-
-    @abstractmethod
-    def targets(self, data: Dataset, labels: tuple[str, ...]) -> Batch:
-        """What the loss needs besides the logits, with one row for each clip of `data`."""
-
-    def calibrate(self, run: Run, data: Dataset, indices: Array) -> float:
-        """The temperature by which logits are divided, chosen on these validation clips."""
-        return 1.0
-
-    @abstractmethod
-    def evaluate(self, run: Run, data: Dataset, indices: Array, **options: Any) -> Evaluation:
-        """Score these clips."""
-
-    @abstractmethod
-    def read(
-        self,
-        run: Run,
-        video: str | os.PathLike[str],
-        span: tuple[float, float] | None,
-        top: int,
-        **options: Any,
-    ) -> Prediction:
-        """Read a video, or the `span` of it in seconds, and keep the `top` likeliest readings."""

@@ -60,7 +60,7 @@ def test_a_run_without_footage_looks_at_its_own_data_or_says_that_it_cannot(run,
 
 def test_stored_footage_still_recognises_its_copies(tmp_path):
     """Synthetic, and written by the first release that kept footage. Never regenerate it."""
-    stored = Path(__file__).parent / "stored_footage"
+    stored = Path(__file__).parents[1] / "stored_footage"
     assert open_data(stored / "data").footage_ids.tolist() == [0, 1, 2, 0, 4, 5, 6]
     for number in range(8):
         write_video(tmp_path / "in/a" / f"{number}.avi", noise(number, 4), codec="MJPG")

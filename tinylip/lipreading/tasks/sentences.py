@@ -1,32 +1,26 @@
 """Reading a sentence from each clip, letter by letter."""
 
-from __future__ import annotations
-
-import os
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from tinylip.errors import InputError, listing
+from tinylip.errors import InputError, count, listing
 from tinylip.lipreading.clips import usual_length
 from tinylip.lipreading.data import Dataset, Split
-from tinylip.lipreading.data.dataset import count
 from tinylip.lipreading.decoding import beam_search, greedy
 from tinylip.lipreading.language import Grammar, Vocabulary, language_for, words_in
-from tinylip.lipreading.tasks import Evaluation, Mistake, Prediction, Task
+from tinylip.lipreading.tasks.results import Evaluation, Mistake, Prediction
+from tinylip.lipreading.tasks.task import LipReader, Span, Task
 from tinylip.lipreading.video import find_mouth
 from tinylip.training.examples import Batch
 from tinylip.training.metrics import log_probabilities
 from tinylip_kernels import Array
 
-if TYPE_CHECKING:
-    from tinylip.lipreading.runs import Run
-
 BEAM, WIDEST_BEAM = 32, 1000
-RESAMPLES = 1000  # for an interval
+RESAMPLES = 1000  # for the bootstrap interval of the word error rate
 
 
 def transcripts(data: Dataset) -> list[str]:
@@ -42,6 +36,8 @@ def frames_to_spell(text: str) -> int:
 
 class Sentences(Task):
     """The model's outputs are (N, T, C): in each frame, the blank or one of the letters."""
+
+    reads = "sentences"
 
     def view(self, data: Dataset) -> Dataset:
         return data.sentences()
@@ -62,7 +58,10 @@ class Sentences(Task):
         return letters, counts
 
     def usable(self, data: Dataset, split: Split) -> Split:
-        """The loss is infinite for a clip too short to spell, and all pad to the longest."""
+        """Leave out clips too short to spell, whose loss is infinite, and very long ones.
+
+        Every batch is padded to the longest clip, so one long clip would slow down every step.
+        """
         lengths, used = data.lengths, np.r_[split.train, split.validation]
         needed = np.array([frames_to_spell(text) for text in transcripts(data)])
         short, long = needed > lengths, lengths > 3 * usual_length(lengths[split.train])
@@ -72,7 +71,7 @@ class Sentences(Task):
             raise InputError(
                 f"{short[used].sum():,} of {count(len(used), 'clip')} have fewer frames than "
                 f"letters to spell: {data.name(worst)} has {lengths[worst]} and needs "
-                f"{needed[worst]}. Prepare the data with a higher --fps, or use a word model"
+                f"{needed[worst]}. Prepare the data with a higher `fps`, or use a word model"
             )
         notes = [
             f"Left out {count(len(clips), 'clip')} {why}: {listing(map(data.name, clips))}."
@@ -85,41 +84,24 @@ class Sentences(Task):
         return replace(split, train=train, validation=validation, notes=(*split.notes, *notes))
 
     def evaluate(
-        self, run: Run, data: Dataset, indices: Array, **options: Any
-    ) -> SentenceEvaluation:
-        decoder, texts = Decoder(run.labels, **options), transcripts(data)
-        best = []
-        for index in indices.tolist():  # one at a time, so that no clip is padded to another's size
-            best.append((decoder(run, data.clip(index)) or [("", 0.0)])[0])
+        self, model: LipReader, data: Dataset, indices: Array, **options: Any
+    ) -> Evaluation:
+        decoder, texts = Decoder(model.labels, **options), transcripts(data)
+        # One clip at a time, so that none is padded to the length of another.
+        best = [(decoder(model, data.clip(i)) or [("", 0.0)])[0] for i in indices.tolist()]
         read, confidence = map(list, zip(*best, strict=True))
         said, notes = [texts[index] for index in indices], tuple(decoder.notes)
         return SentenceEvaluation(
             said, read, confidence, decoder.name, data=data, indices=indices, notes=notes
         )
 
-    def read(
-        self,
-        run: Run,
-        video: str | os.PathLike[str],
-        span: tuple[float, float] | None,
-        top: int,
-        **options: Any,
-    ) -> Prediction:
-        decoder = Decoder(run.labels, **options)
-        mouth = find_mouth(video, run.preprocessing, *span or ())
-        try:
-            if not (ranking := decoder(run, mouth.clip)):
-                frames = count(len(mouth.clip), "frame")
-                raise InputError(f"{frames} are too few to spell any sentence that is allowed")
-        except InputError as error:
-            raise InputError(f"{video}: {error}") from None
-        notes = decoder.notes
-        if len(mouth.clip) > 2 * run.longest_clip:
-            notes.append(
-                f"This lasts {len(mouth.clip) / mouth.fps:.1f} s, but the model learned sentences "
-                f"of up to {run.longest_clip / mouth.fps:.1f} s. Pick one with --start and --end."
-            )
-        return Prediction(os.fspath(video), tuple(ranking[:top]), mouth, tuple(notes))
+    def read(self, model: LipReader, video: str, span: Span | None, **options: Any) -> Prediction:
+        decoder = Decoder(model.labels, **options)
+        mouth = find_mouth(video, model.preprocessing, *span or ())
+        if not (ranking := decoder(model, mouth.clip)):
+            frames = count(len(mouth.clip), "frame")
+            raise InputError(f"{video}: {frames} are too few to spell any sentence that is allowed")
+        return Prediction(video, tuple(ranking), mouth, tuple(decoder.notes))
 
 
 class Decoder:
@@ -139,18 +121,18 @@ class Decoder:
         grammar: Grammar | None = None,
     ) -> None:
         if not 1 <= beam <= WIDEST_BEAM:
-            raise InputError(f"--beam must be 1 to {WIDEST_BEAM:,}, not {beam}")
+            raise InputError(f"`beam` must be 1 to {WIDEST_BEAM:,}, not {beam}")
         self.letters, self.beam = letters, beam
         self.language, self.notes = language_for(letters, vocabulary, grammar)
         if self.language and beam == 1:
-            raise InputError("greedy decoding cannot keep to words. Give --beam 2 or more")
+            raise InputError("greedy decoding cannot keep to words. Give `beam=2` or more")
         self.name = "greedy" if beam == 1 else f"beam of {beam}"
         if self.language:
             self.name += f", held to a {'vocabulary' if grammar is None else 'grammar'}"
 
-    def __call__(self, run: Run, clip: Array) -> list[tuple[str, float]]:
+    def __call__(self, model: LipReader, clip: Array) -> list[tuple[str, float]]:
         """The likeliest sentences, best first. Greedy decoding gives its path's probability."""
-        logs = log_probabilities(run.logits([clip])[0, : len(clip)].astype(np.float64))
+        logs = log_probabilities(model.logits([clip])[0, : len(clip)].astype(np.float64))
         if self.beam == 1:
             return [(greedy(logs, self.letters), float(np.exp(logs.max(-1).sum())))]
         return beam_search(np.exp(logs), self.letters, self.beam, self.language)
@@ -202,7 +184,7 @@ class SentenceEvaluation(Evaluation):
 
     @cached_property
     def interval(self) -> tuple[float, float]:
-        """The word error rate's 95% interval, from resampling whole sentences."""
+        """The word error rate's 95% interval, from a bootstrap over whole sentences."""
         random = np.random.default_rng(0)
         draws = (random.integers(self.clips, size=self.clips) for _ in range(RESAMPLES))
         rates = [self.errors[x].sum() / max(self.sizes[x].sum(), 1) for x in draws]

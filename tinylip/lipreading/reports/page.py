@@ -11,9 +11,9 @@ import numpy as np
 
 from tinylip.errors import InputError
 from tinylip.lipreading.data import Dataset
-from tinylip.lipreading.reading import evaluate
-from tinylip.lipreading.runs import Run, load_run
-from tinylip.lipreading.tasks import Evaluation, Mistake
+from tinylip.lipreading.runs.reading import evaluate
+from tinylip.lipreading.runs.run import Run, load_run
+from tinylip.lipreading.tasks.results import Evaluation, Mistake
 from tinylip.training import plots
 
 MISTAKES = 24
@@ -87,9 +87,8 @@ def report(
     if result:
         which = "Test split" if data is None else result.data.source
         parts.append(f'<p class="headline">{escape(f"{which}. {result.headline()}")}</p>')
-    parts += [
-        f'<p class="warning">{escape(x)}</p>' for x in (result.notes if result else [missing])
-    ]
+    for note in result.notes if result else [missing]:
+        parts.append(f'<p class="warning">{escape(note, quote=False)}</p>')
     facts = (f"<dt>{name}<dd>{escape(value)}" for name, value in run.facts().items())
     parts.append(f"<dl>{''.join(facts)}</dl>")
     if run.history:
@@ -99,16 +98,13 @@ def report(
     script = b64encode(sha256(SCRIPT.encode()).digest()).decode()
     policy = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; "
     policy += f"script-src 'sha256-{script}'"
-    return "\n".join(
-        [
-            '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
-            f'<meta http-equiv="Content-Security-Policy" content="{policy}">',
-            '<meta name="viewport" content="width=device-width, initial-scale=1">',
-            f"<title>{title}</title>\n<style>{STYLE}</style>",
-            *parts,
-            f"<script>{SCRIPT}</script>\n</html>\n",
-        ]
-    )
+    head = [
+        '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
+        f'<meta http-equiv="Content-Security-Policy" content="{policy}">',
+        '<meta name="viewport" content="width=device-width, initial-scale=1">',
+        f"<title>{title}</title>\n<style>{STYLE}</style>",
+    ]
+    return "\n".join([*head, *parts, f"<script>{SCRIPT}</script>\n</html>\n"])
 
 
 def _results(result: Evaluation) -> list[str]:
@@ -129,12 +125,8 @@ def _results(result: Evaluation) -> list[str]:
         parts.append("<p>Every clip was read correctly.</p>")
     for title, (columns, *rows) in result.tables().items():
         lines = [_row("th", columns), *(_row("td", row) for row in rows)]
-        parts += [
-            f"<h2>{escape(title)}</h2>",
-            '<div class="table"><table>',
-            *lines,
-            "</table></div>",
-        ]
+        parts += [f"<h2>{escape(title)}</h2>", '<div class="table"><table>']
+        parts += [*lines, "</table></div>"]
     return parts
 
 
@@ -161,6 +153,5 @@ read <b><bdi>{escape(mistake.read)}</bdi></b> at {mistake.probability:.0%}<br>
 
 
 def _image(png: bytes, description: str) -> str:
-    return (
-        f'<img alt="{escape(description)}" src="data:image/png;base64,{b64encode(png).decode()}">'
-    )
+    source = f"data:image/png;base64,{b64encode(png).decode()}"
+    return f'<img alt="{escape(description)}" src="{source}">'

@@ -11,9 +11,9 @@ import numpy as np
 from tinylip.errors import InputError
 from tinylip.lipreading.data import Dataset, is_prepared, load_data
 from tinylip.lipreading.data.cache import is_cached
-from tinylip.lipreading.familiarity import qualify
-from tinylip.lipreading.runs import Run, load_run
-from tinylip.lipreading.tasks import Evaluation, Prediction
+from tinylip.lipreading.runs.familiarity import add_overlap
+from tinylip.lipreading.runs.run import Run, load_run
+from tinylip.lipreading.tasks.results import Evaluation, Prediction
 from tinylip.lipreading.video import Preprocessing
 from tinylip_kernels import Array
 
@@ -39,15 +39,16 @@ def evaluate(
         data, test_only = _own_data(run, progress), True
     elif not isinstance(data, Dataset):
         data = load_data(data, cropping_for(run, test_only), progress=progress)
-    data = run.recipe.task.view(data)
+    task = run.recipe.task
+    data = task.view(data)
     indices, notes = _test_clips(run, data) if test_only else (np.arange(len(data)), [])
-    result = qualify(run.recipe.task.evaluate(run, data, indices, **options), run, test_only)
+    result = add_overlap(task.evaluate(run, data, indices, **options), run, test_only)
     result.notes = (*notes, *result.notes)
     return result
 
 
 def cropping_for(run: Run, own_clips: bool) -> Preprocessing:
-    """The run's own clips keep the pauses that they had in training. New video may lose more."""
+    """The run's preprocessing. Its own clips keep the pauses that they had in training."""
     return replace(run.preprocessing, rest=run.origin["rest"]) if own_clips else run.preprocessing
 
 
@@ -58,9 +59,9 @@ def _own_data(run: Run, progress: bool) -> Dataset:
     if not source.exists():
         raise InputError(
             f"the run's data is no longer at {source}. "
-            "Say where it is now: tinylip evaluate RUN DATA --test-only"
+            "Give its new place to `evaluate()` after the run, with `test_only=True`"
         )
-    subset = {name: run.options.get(name) for name in ("words", "speakers")}
+    subset: dict[str, Any] = {name: run.options.get(name) for name in ("words", "speakers")}
     like = cropping_for(run, own_clips=True)
     return load_data(source, like, progress=progress, folder_fps=like.folder_fps, **subset)
 
@@ -94,10 +95,17 @@ def predict(
     """
     span = None if start is None and end is None else (start or 0.0, inf if end is None else end)
     if span and not 0 <= span[0] < span[1]:
-        raise InputError(f"--start must be from 0 to below --end, not {span[0]:g} and {span[1]:g}")
+        raise InputError(f"`start` must be from 0 to below `end`, not {span[0]:g} and {span[1]:g}")
     if not os.fspath(video):  # such as an unset variable in a script; Path reads it as "."
         raise InputError("the video's name is empty")
     if top < 1:
-        raise InputError(f"--top must be at least 1, not {top}")
+        raise InputError(f"`top` must be at least 1, not {top}")
     run = load_run(run, device)
-    return run.recipe.task.read(run, video, span, top, **options)
+    result = run.recipe.task.read(run, os.fspath(video), span, **options)
+    frames, fps, notes = len(result.mouth.clip), result.mouth.fps, result.notes
+    if frames > 2 * run.longest_clip:
+        notes += (
+            f"This lasts {frames / fps:.1f} s, but the model reads {run.recipe.task.reads} of up "
+            f"to {run.longest_clip / fps:.1f} s. Pick one with `start` and `end`.",
+        )
+    return replace(result, ranking=result.ranking[:top], notes=notes)
