@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Annotated
 
 import typer
+from typer import Option
 
 from tinylip.cli.demo import demo
 from tinylip.cli.evaluate import evaluate
@@ -39,7 +40,7 @@ def _print_version(wanted: bool) -> None:
 @app.callback()
 def tinylip(
     version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+        bool, Option("--version", callback=_print_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
     """A small, fast deep learning engine that reads lips."""

@@ -7,7 +7,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 import typer
+from typer import Option
 
 from tinylip.cli import options
 from tinylip.cli.output import print_table
@@ -25,16 +27,12 @@ learns. For real video, film each word 20 times or more as my-words/WORD/clip.mp
 
 
 def demo(
-    out: Annotated[
-        Path | None, typer.Option(help="Keep the videos, runs and pictures in this new folder.")
-    ] = None,
-    epochs: Annotated[int | None, typer.Option(min=1, help="For each model.")] = None,
-    seed: Annotated[int, typer.Option(min=0, help="For the clips and the training.")] = 0,
+    out: Annotated[Path | None, Option(help="A new folder to keep the videos and runs in.")] = None,
+    epochs: Annotated[int | None, Option(min=1, help="For each model.")] = None,
+    seed: Annotated[int, Option(min=0, help="For the clips and the training.")] = 0,
     device: options.Device = "cpu",
 ) -> None:
     """Draw synthetic talking mouths, train a CNN and an LSTM on them, and show the results."""
-    import numpy as np
-
     from tinylip import lipreading
     from tinylip.lipreading.data import DEMO_WORDS, render_words
     from tinylip_kernels.backends import to_device

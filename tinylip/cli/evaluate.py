@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from typer import Argument
 
 from tinylip.cli import options
 from tinylip.cli.flags import with_flags
@@ -14,9 +15,7 @@ from tinylip.errors import InputError
 
 def evaluate(
     run: options.Run,
-    data: Annotated[
-        Path | None, typer.Argument(help="Score every clip of this instead of the test split.")
-    ] = None,
+    data: Annotated[Path | None, Argument(help="Score all its clips, not the test split.")] = None,
     as_json: options.Json = False,
     test_only: options.TestOnly = False,
     beam: options.Beam = None,

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Option
 
 from tinylip.cli import options
 from tinylip.cli.output import check_new, save
@@ -13,10 +13,10 @@ from tinylip.errors import InputError
 def export(
     run: options.Run,
     out: Annotated[
-        Path, typer.Option(help="NAME.onnx, or NAME.safetensors for weights in PyTorch's layouts.")
+        Path, Option(help="NAME.onnx, or NAME.safetensors for weights in PyTorch's layouts.")
     ],
     frames: Annotated[
-        int | None, typer.Option(min=1, help="For a sentence model: the longest clip to take.")
+        int | None, Option(min=1, help="For a sentence model: the longest clip to take.")
     ] = None,
     overwrite: options.Replace = False,
 ) -> None:

@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from typing import Annotated, Literal
 
 import typer
+from typer import Argument, Option
 
 import tinylip as tl
 from tinylip.errors import InputError
@@ -16,14 +17,14 @@ from tinylip_kernels.backends import HOST_BACKENDS, use_backend
 def gradcheck(
     ops: Annotated[
         list[str] | None,
-        typer.Argument(help="Check only the ops whose names contain one of these."),
+        Argument(help="Check only the ops whose names contain one of these."),
     ] = None,
     backend: Annotated[
         Literal["reference", "cpu", "cuda"] | None,
-        typer.Option(help="Check only this back end. The default is all that can run here."),
+        Option(help="Check only this back end. The default is all that can run here."),
     ] = None,
-    order: Annotated[int, typer.Option(min=1, max=2, help="The highest derivative to check.")] = 2,
-    seed: Annotated[int, typer.Option(min=0, help="Seeds the inputs and upstream gradients.")] = 0,
+    order: Annotated[int, Option(min=1, max=2, help="The highest derivative to check.")] = 2,
+    seed: Annotated[int, Option(min=0, help="Seeds the inputs and upstream gradients.")] = 0,
 ) -> None:
     """Check the gradient of every op against finite differences, on every back end."""
     for word in ops or ():
@@ -32,7 +33,7 @@ def gradcheck(
             raise InputError(f"no op is named like {word!r}. The ops are {', '.join(known)}")
     cases = [case for case in CASES if not ops or any(word.lower() in case.name for word in ops)]
     backends = [backend] if backend else [*sorted(HOST_BACKENDS, reverse=True), "cuda"]
-    if "cuda" in backends and (obstacle := _cuda_obstacle()):
+    if "cuda" in backends and (obstacle := cuda_obstacle()):
         if backend:
             raise InputError(obstacle)
         print(f"Skipping cuda: {obstacle}", file=sys.stderr)
@@ -75,7 +76,8 @@ def _cell(report: Report, order: int, case: Case) -> str:
     return "FAILED"
 
 
-def _cuda_obstacle() -> str | None:
+def cuda_obstacle() -> str | None:
+    """Why CUDA cannot be used here, or None if it can."""
     try:
         tl.Tensor(0.0).to("cuda")
     except (ImportError, RuntimeError) as error:

@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from typer import Argument
 
+from tinylip.cli.gradcheck import cuda_obstacle
 from tinylip.cli.output import print_table, show
 from tinylip.text import printable
 
@@ -15,9 +17,7 @@ PACKAGES = "tinylip", "numpy", "numba", "opencv-python-headless", "mpi4py", "onn
 
 
 def info(
-    path: Annotated[
-        Path | None, typer.Argument(help="Describe this run or prepared data instead.")
-    ] = None,
+    path: Annotated[Path | None, Argument(help="A run or prepared data to describe.")] = None,
 ) -> None:
     """Show the versions, the devices and the models; or what a run or prepared data holds."""
     from tinylip import lipreading
@@ -45,10 +45,7 @@ def _print_facts(facts: dict[str, str]) -> None:
 
 
 def _machine() -> dict[str, str]:
-    import numpy as np
-
     from tinylip.lipreading.data import cache_folder
-    from tinylip_kernels.backends import to_device
 
     facts = {"python": f"{platform.python_version()} on {platform.system()} {platform.machine()}"}
     for package in PACKAGES:
@@ -58,9 +55,5 @@ def _machine() -> dict[str, str]:
             facts[package] = "not installed"
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     facts["cpu"] = f"{cores} cores"
-    try:
-        to_device(np.zeros(1), "cuda")
-        facts["cuda"] = "available"
-    except RuntimeError as error:
-        facts["cuda"] = " ".join(str(error).split())
+    facts["cuda"] = " ".join((cuda_obstacle() or "available").split())
     return facts | {"data cache": str(cache_folder())}

@@ -4,47 +4,43 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import typer
+from typer import Argument, Option
 
 from tinylip.errors import InputError
 
-Run = Annotated[Path, typer.Argument(help="A folder that `tinylip train` wrote.")]
-Device = Annotated[Literal["cpu", "cuda"], typer.Option(help="Where to compute.")]
-Json = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
-Beam = Annotated[
-    int | None, typer.Option(help="Sentences: the beam's width, 32 unless given. 1 is greedy.")
-]
+Run = Annotated[Path, Argument(help="A folder that `tinylip train` wrote.")]
+Device = Annotated[Literal["cpu", "cuda"], Option(help="Where to compute.")]
+Json = Annotated[bool, Option("--json", help="Print only JSON on standard output.")]
+Beam = Annotated[int | None, Option(help="Sentences: beam width; 32 by default, 1 is greedy.")]
 Vocabulary = Annotated[
-    str | None, typer.Option(metavar="FILE|grid", help="Sentences: read only these words.")
+    str | None, Option(metavar="FILE|grid", help="Sentences: read only these words.")
 ]
 Grammar = Annotated[
     str | None,
-    typer.Option(metavar="FILE|grid", help="Sentences: read one word from each line, in turn."),
+    Option(metavar="FILE|grid", help="Sentences: read one word from each line, in turn."),
 ]
-Replace = Annotated[bool, typer.Option("--overwrite", help="Replace the file if it exists.")]
+Replace = Annotated[bool, Option("--overwrite", help="Replace the file if it exists.")]
 Crop = Annotated[
     Literal["face", "fixed", "none"] | None,
-    typer.Option(
+    Option(
         help="Follow the mouth in a face, cut out --box, or keep the whole frame. "
         "The default is face; for LRW fixed, and for UCF101 none."
     ),
 ]
 Box = Annotated[
     str | None,
-    typer.Option(metavar="LEFT,TOP,WIDTH,HEIGHT", help="The pixels that --crop fixed cuts out."),
+    Option(metavar="LEFT,TOP,WIDTH,HEIGHT", help="The pixels that --crop fixed cuts out."),
 ]
 Words = Annotated[
     str | None,
-    typer.Option(
+    Option(
         metavar="A,B,...",
         help="Keep only these words. GRID also knows digits and letters; MIRACL-VC1, words "
         "and phrases.",
     ),
 ]
-Speakers = Annotated[str | None, typer.Option(metavar="A,B,...", help="Keep only these speakers.")]
-TestOnly = Annotated[
-    bool, typer.Option("--test-only", help="Use only the run's own test clips in DATA.")
-]
+Speakers = Annotated[str | None, Option(metavar="A,B,...", help="Keep only these speakers.")]
+TestOnly = Annotated[bool, Option("--test-only", help="Only the run's own test clips in DATA.")]
 
 
 def given(**options: object) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from typer import Argument, Option
 
 from tinylip.cli import options, output
 from tinylip.cli.flags import with_flags
@@ -18,17 +19,17 @@ PICTURE_FORMS = ("png", "jpg", "jpeg", "pdf", "svg")
 
 def predict(
     run: options.Run,
-    videos: Annotated[list[str], typer.Argument(help="Video files, or folders of frames.")],
+    videos: Annotated[list[str], Argument(help="Video files, or folders of frames.")],
     as_json: options.Json = False,
-    top: Annotated[int, typer.Option(min=1, help="How many readings to show.")] = 3,
-    start: Annotated[float | None, typer.Option(help="Read from this second on.")] = None,
-    end: Annotated[float | None, typer.Option(help="Read up to this second.")] = None,
+    top: Annotated[int, Option(min=1, help="How many readings to show.")] = 3,
+    start: Annotated[float | None, Option(help="Read from this second on.")] = None,
+    end: Annotated[float | None, Option(help="Read up to this second.")] = None,
     picture: Annotated[
-        Path | None, typer.Option(metavar="FILE.png", help="Save a picture of what the model saw.")
+        Path | None, Option(metavar="FILE.png", help="Save a picture of what the model saw.")
     ] = None,
     out: Annotated[
         Path | None,
-        typer.Option(metavar="FILE.mp4", help="Save the video with the mouth box and the words."),
+        Option(metavar="FILE.mp4", help="Save the video with the mouth box and the words."),
     ] = None,
     overwrite: options.Replace = False,
     beam: options.Beam = None,

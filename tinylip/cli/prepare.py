@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from typer import Argument, Option
 
 from tinylip.cli import options
 from tinylip.cli.output import say, show
@@ -12,28 +13,24 @@ from tinylip.errors import InputError
 
 def prepare(
     source: Annotated[
-        Path, typer.Argument(help="WORD/clip folders, a CSV file, GRID, MIRACL-VC1, LRW or UCF101.")
+        Path, Argument(help="WORD/clip folders, a CSV file, GRID, MIRACL-VC1, LRW or UCF101.")
     ],
-    out: Annotated[Path, typer.Option(help="The folder for the prepared clips.")],
+    out: Annotated[Path, Option(help="The folder for the prepared clips.")],
     crop: options.Crop = None,
     box: options.Box = None,
     words: options.Words = None,
     speakers: options.Speakers = None,
     size: Annotated[
-        str | None, typer.Option(metavar="HEIGHTxWIDTH", help="Of the crops; 30x60 by default.")
+        str | None, Option(metavar="HEIGHTxWIDTH", help="Of the crops; 30x60 by default.")
     ] = None,
     fps: Annotated[
-        float | None, typer.Option(help="Frames a second to store; 25, or 15 for MIRACL-VC1.")
+        float | None, Option(help="Frames a second to store; 25, or 15 for MIRACL-VC1.")
     ] = None,
-    folder_fps: Annotated[
-        float | None, typer.Option(help="The rate at which folders of frames were filmed.")
-    ] = None,
+    folder_fps: Annotated[float | None, Option(help="The frame rate of image folders.")] = None,
     workers: Annotated[
-        int | None, typer.Option(min=1, max=256, help="Processes; by default one for each core.")
+        int | None, Option(min=1, max=256, help="Processes; by default one for each core.")
     ] = None,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace other prepared data in the folder.")
-    ] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace other prepared data.")] = False,
 ) -> None:
     """Crop the mouths out of a set of videos. Run it again to go on, or to pick up changes."""
     from tinylip.lipreading import data

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from typer import Argument, Option
 
 from tinylip.cli import options
 from tinylip.cli.flags import with_flags
@@ -13,11 +13,9 @@ from tinylip.errors import InputError
 
 def report(
     run: options.Run,
-    data: Annotated[
-        Path | None, typer.Argument(help="Report on every clip of this instead of the test split.")
-    ] = None,
+    data: Annotated[Path | None, Argument(help="Use all its clips, not the test split.")] = None,
     out: Annotated[
-        Path | None, typer.Option(help="The page; RUN/report.html by default, which is renewed.")
+        Path | None, Option(help="The page; RUN/report.html by default, which is renewed.")
     ] = None,
     test_only: options.TestOnly = False,
     overwrite: options.Replace = False,

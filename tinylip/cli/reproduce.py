@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from typer import Argument, Option
 
 from tinylip.cli import options
 from tinylip.cli.output import print_table, say
@@ -13,31 +14,27 @@ from tinylip.text import printable
 def reproduce(
     experiment: Annotated[
         str,
-        typer.Argument(
+        Argument(
             help="heimbach-1.1, -1.2, -1.3, -2.1 or -2.2; parekh-lrw, -miracl-dependent, "
             "-miracl-independent, -grid or -features."
         ),
     ],
-    out: Annotated[Path, typer.Option(help="The folder for the runs, tables and figures.")],
-    data: Annotated[
-        Path | None, typer.Option(help="Prepared data, or anything that `prepare` takes.")
-    ] = None,
-    target: Annotated[
-        Path | None, typer.Option(help="For heimbach-2.2: the data to transfer to, such as UCF101.")
-    ] = None,
+    out: Annotated[Path, Option(help="The folder for the runs, tables and figures.")],
+    data: Annotated[Path | None, Option(help="Prepared data, or what `prepare` takes.")] = None,
+    target: Annotated[Path | None, Option(help="heimbach-2.2: the data to transfer to.")] = None,
     words: options.Words = None,
     target_words: Annotated[
-        str | None, typer.Option(metavar="A,B,...", help="The new words of a transfer.")
+        str | None, Option(metavar="A,B,...", help="The new words of a transfer.")
     ] = None,
     speakers: options.Speakers = None,
     crop: options.Crop = None,
     box: options.Box = None,
-    seed: Annotated[int, typer.Option(min=0, help="The first seed.")] = 0,
+    seed: Annotated[int, Option(min=0, help="The first seed.")] = 0,
     seeds: Annotated[
-        int | None, typer.Option(min=1, max=1000, help="How many: 3 for heimbach, 1 for parekh.")
+        int | None, Option(min=1, max=1000, help="How many: 3 for heimbach, 1 for parekh.")
     ] = None,
     epochs: Annotated[
-        int | None, typer.Option(min=1, help="Of every run; a few make a quick trial.")
+        int | None, Option(min=1, help="Of every run; few for a quick trial.")
     ] = None,
     device: options.Device = "cpu",
 ) -> None:

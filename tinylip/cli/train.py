@@ -6,42 +6,39 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
+from typer import Argument, Option
 
 from tinylip.cli import options
 from tinylip.cli.output import say
 from tinylip.errors import InputError
 from tinylip.text import printable
 
-setting = partial(typer.Option, rich_help_panel="Settings (each model has its own defaults)")
-transfer = partial(typer.Option, rich_help_panel="Transfer learning")
+setting = partial(Option, rich_help_panel="Settings (each model has its own defaults)")
+transfer = partial(Option, rich_help_panel="Transfer learning")
 
 
 def train(
     context: typer.Context,
-    data: Annotated[Path, typer.Argument(help="Prepared data, or anything that `prepare` takes.")],
-    out: Annotated[Path, typer.Option(help="The folder for the run.")],
-    model: Annotated[str | None, typer.Option(help="`tinylip info` lists them.")] = None,
+    data: Annotated[Path, Argument(help="Prepared data, or anything that `prepare` takes.")],
+    out: Annotated[Path, Option(help="The folder for the run.")],
+    model: Annotated[str | None, Option(help="`tinylip info` lists them.")] = None,
     seed: Annotated[
-        int | None, typer.Option(min=0, help="For the split, weights and order; 0 by default.")
+        int | None, Option(min=0, help="For the split, weights and order; 0 by default.")
     ] = None,
     split: Annotated[
         Literal["auto", "speaker-dependent", "unseen-speakers"] | None,
-        typer.Option(help="auto, the default, is the official split if there is one."),
+        Option(help="auto, the default, is the official split if there is one."),
     ] = None,
-    test_speaker: Annotated[
-        str | None, typer.Option(help="Leave this one speaker out, and test on them.")
-    ] = None,
+    test_speaker: Annotated[str | None, Option(help="Hold out this speaker for testing.")] = None,
     crop: options.Crop = None,
     box: options.Box = None,
     words: options.Words = None,
     speakers: options.Speakers = None,
     device: options.Device = "cpu",
     resume: Annotated[
-        bool, typer.Option("--resume", help="Go on with the run in --out, or start it.")
+        bool, Option("--resume", help="Go on with the run in --out, or start it.")
     ] = False,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace the run in --out.")
-    ] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the run in --out.")] = False,
     epochs: Annotated[int | None, setting(min=1, help="Passes over the clips.")] = None,
     batch_size: Annotated[
         int | None, setting(min=1, help="Clips in a step, over all MPI ranks.")
@@ -85,9 +82,8 @@ def train(
             raise
         except Diverged as error:
             kept = "The last good checkpoint is whole. " if (out / CHECKPOINT).exists() else ""
-            raise InputError(
-                f"{error}. {kept}To go on with a lower one:\n  {go_on} --lr RATE"
-            ) from None
+            advice = f"To go on with a lower one:\n  {go_on} --lr RATE"
+            raise InputError(f"{error}. {kept}{advice}") from None
         except OSError as error:
             if not (out / CHECKPOINT).exists():
                 raise

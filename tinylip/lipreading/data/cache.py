@@ -1,4 +1,4 @@
-"""`load_data`: prepared data as it is, and raw video by way of a cache."""
+"""`load_data`: prepared data as it is, and raw video through a cache."""
 
 import os
 import re
@@ -15,7 +15,7 @@ from tinylip.lipreading.data.preparation import build, settings_for, subset
 from tinylip.lipreading.data.source import sorted_names
 from tinylip.lipreading.video import Preprocessing
 
-# These say how the source was filmed and cut, so prepared data may differ from a run in them.
+# These describe the source videos, not the crops, so prepared data may differ from a run in them.
 OF_THE_SOURCE = ("folder_fps", "rest")
 
 
@@ -27,7 +27,7 @@ def cache_folder() -> Path:
 
 
 def is_cached(prepared: Path) -> bool:
-    """Whether `load_data` made this folder. Its name tells, wherever the cache was then."""
+    """Whether `load_data` made this folder. It goes by the name, as the cache may have moved."""
     return prepared.parent.name == "data" and bool(re.fullmatch(r".*-[0-9a-f]{16}", prepared.name))
 
 

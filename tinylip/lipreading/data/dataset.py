@@ -4,7 +4,7 @@
     frames.u8           every frame, (F, H, W) bytes with no header; clips are ranges of it
     clips.npy           one `CLIP` row for each word and each sentence
     names.txt           the clips' names, end to end, in UTF-8
-    thumbnails.u8, footage.npy      by which copies are known; see `footage/stored.py`
+    thumbnails.u8, footage.npy      used to recognise copies; see `footage/stored.py`
 
 All but the first are memory-mapped, and nothing in them can run code.
 """
@@ -22,15 +22,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tinylip.errors import InputError, count, listing
+from tinylip.lipreading.data.footage import stored
 from tinylip.lipreading.data.footage.overlap import Footage
-from tinylip.lipreading.data.footage.stored import (
-    FOOTAGE,
-    THUMBNAILS,
-    StoredFootage,
-    map_thumbnails,
-)
+from tinylip.lipreading.data.footage.stored import FOOTAGE, THUMBNAILS, StoredFootage
 from tinylip.lipreading.data.source import Skip, choose, in_order, label_key
 from tinylip.lipreading.data.walk import JOURNAL, MANIFEST
+from tinylip.lipreading.folders import read_versioned
 from tinylip.lipreading.video import Preprocessing
 from tinylip.text import printable
 
@@ -126,8 +123,8 @@ class Dataset:
 
     def footage(self, indices: ArrayLike, whole_frames: bool = True) -> Footage:
         """What these clips show, for comparing them with the clips of other data."""
-        stored = self._footage.of_whole_frames if whole_frames else None
-        return (stored or self._footage.of_crops).only(self._rows[np.asarray(indices, np.intp)])
+        whole = self._footage.of_whole_frames if whole_frames else None
+        return (whole or self._footage.of_crops).only(self._rows[np.asarray(indices, np.intp)])
 
     @property
     def parts(self) -> NDArray[np.int8]:
@@ -136,7 +133,7 @@ class Dataset:
 
     @property
     def fingerprints(self) -> NDArray[np.uint64]:
-        """(N,) identities, which survive renaming, copying and preparing again."""
+        """(N,) a hash of each clip. Renaming, copying and preparing again do not change it."""
         return self._column("fingerprint")
 
     def _column(self, name: str) -> NDArray[Any]:
@@ -161,7 +158,7 @@ class Dataset:
     def select(
         self, words: Iterable[str] | None = None, speakers: Iterable[str] | None = None
     ) -> Self:
-        """The clips of some words or speakers, with the labels numbered anew."""
+        """The clips of some words or speakers, with the labels renumbered."""
         keep = np.ones(len(self), bool)
         for wanted, names, ids, noun, sets in (
             (words, self.labels, self.targets, "word", self._manifest["word_sets"]),
@@ -194,9 +191,8 @@ class Dataset:
             if word["sentence"] or word["background_start"] != sentence["background_start"]:
                 break
             first = int(word["start"] - sentence["start"])
-            words.append(
-                (self._manifest["labels"][word["label"]], first, first + int(word["length"]))
-            )
+            label = self._manifest["labels"][word["label"]]
+            words.append((label, first, first + int(word["length"])))
         return words[::-1]
 
     def summary(self) -> str:
@@ -236,20 +232,7 @@ def read_manifest(path: Path) -> dict[str, Any]:
         if is_prepared(path):
             raise InputError(f"{path} is not fully prepared. Run `prepare()` again to go on")
         raise InputError(f"{path} is not prepared data: it has no {MANIFEST}")
-    try:
-        manifest = json.loads((path / MANIFEST).read_bytes())
-    except (ValueError, RecursionError):
-        raise _damaged(path, f"{MANIFEST} is not valid JSON") from None
-    if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
-        raise InputError(f"{path} is not prepared data: tinylip did not write its {MANIFEST}")
-    if not isinstance(version := manifest.get("version"), int):
-        raise _damaged(path, "it states no format version")
-    if version > VERSION:
-        raise InputError(
-            f"{path} has format version {version}, and this tinylip reads up to {VERSION}. "
-            "Upgrade tinylip, or prepare the data again in another folder"
-        )
-    return manifest
+    return read_versioned(path / MANIFEST, FORMAT, VERSION)
 
 
 def open_data(path: str | os.PathLike[str]) -> Dataset:
@@ -293,7 +276,7 @@ def open_data(path: str | os.PathLike[str]) -> Dataset:
 
 
 def description_checksum(manifest: Mapping[str, Any]) -> int:
-    """Of the entries that give the numbers in the table of clips their meaning."""
+    """The checksum of the manifest's labels, speakers and settings, to notice edits."""
     keys = "labels", "transcripts", "speakers", "preprocessing"
     return zlib.crc32(json.dumps([manifest[key] for key in keys], sort_keys=True).encode())
 
@@ -316,7 +299,7 @@ def _footage_files(path: Path, manifest: Mapping[str, Any]) -> dict[str, NDArray
         if file_checksum(path / name) != manifest["footage"][name]:
             raise ValueError(f"{name} has changed")
     places = np.load(path / FOOTAGE, mmap_mode="r", allow_pickle=False)
-    return {THUMBNAILS: map_thumbnails(path / THUMBNAILS), FOOTAGE: places}
+    return {THUMBNAILS: stored.map_thumbnails(path / THUMBNAILS), FOOTAGE: places}
 
 
 def _view(

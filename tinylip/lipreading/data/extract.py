@@ -31,11 +31,11 @@ class Span(NamedTuple):
 
 
 class Extract(NamedTuple):
-    """What came of a recording."""
+    """The result of decoding one recording."""
 
     cuts: list[list[Span] | str]  # for each cut, its pieces, or why it cannot be used
     backgrounds: int = 0  # the last frames are patches without the mouth
-    lasting: bool = True  # false if another try might go better
+    final: bool = True  # false after a fault that may pass, so that it is tried again
     file: int = 0  # a 63-bit hash of the source's bytes
     first: int = 0  # the number, in the whole video, of the first frame that was kept
 
@@ -52,8 +52,8 @@ def source_files(path: Path) -> list[Path]:
     return frames_among(list_folder(path)[1]) if path.is_dir() else [path]
 
 
-def failure(recording: Recording, reason: str, lasting: bool) -> Result:
-    return Extract([reason] * len(recording.cuts), lasting=lasting), b"", b""
+def failure(recording: Recording, reason: str, final: bool) -> Result:
+    return Extract([reason] * len(recording.cuts), final=final), b"", b""
 
 
 def extract(recording: Recording, settings: Preprocessing) -> Result:
@@ -68,9 +68,9 @@ def extract(recording: Recording, settings: Preprocessing) -> Result:
         mouth = read_mouth(recording.path, settings, start, end, BACKGROUNDS, watch)
         content = _identify(recording.path)
     except InputError as error:
-        return failure(recording, str(error), lasting=True)
+        return failure(recording, str(error), final=True)
     except OSError as error:
-        return failure(recording, f"it cannot be read: {error.strerror}", lasting=False)
+        return failure(recording, f"it cannot be read: {error.strerror}", final=False)
 
     cuts: list[list[Span] | str] = []
     for cut in recording.cuts:

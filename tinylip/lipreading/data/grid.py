@@ -21,7 +21,7 @@ GRAMMAR = {
 }
 VIDEO_PATH = re.compile(r"/[blps][bgrw][abiw][a-vx-z][1-9z][anps](\.\w+)?$", re.IGNORECASE)
 SPEAKER = re.compile(r"s\d+(?![a-z0-9])", re.IGNORECASE)
-TICKS = 25_000  # a second, in an alignment
+TICKS = 25_000  # time units in one second of an .align file
 PAUSES = ("sil", "sp")
 
 
@@ -123,7 +123,7 @@ def _alignment_folders(root: Path) -> list[dict[str, Path]]:
 
 
 def _pair(speaker: str, names: set[str], folders: list[dict[str, Path]]) -> dict[str, Path]:
-    """A speaker's alignments, told by the sentences in them: some copies misname the folders."""
+    """A speaker's alignments, found by the sentences in them: some copies misname the folders."""
 
     def fit(files: dict[str, Path]) -> tuple[int, bool]:
         return len(names & files.keys()), _speaker(next(iter(files.values()))) == speaker

@@ -12,25 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tinylip.errors import InputError
-from tinylip.lipreading.data.dataset import (
-    CLIP,
-    CLIPS,
-    FORMAT,
-    NAMES,
-    VERSION,
-    description_checksum,
-    file_checksum,
-    read_manifest,
-)
+from tinylip.lipreading.data import dataset
+from tinylip.lipreading.data.dataset import CLIP, CLIPS, FORMAT, NAMES, VERSION
 from tinylip.lipreading.data.extract import digest
+from tinylip.lipreading.data.footage import stored
 from tinylip.lipreading.data.footage.overlap import COLUMNS, Footage
-from tinylip.lipreading.data.footage.stored import (
-    FOOTAGE,
-    THUMBNAILS,
-    joined_groups,
-    joined_ids,
-    map_thumbnails,
-)
+from tinylip.lipreading.data.footage.stored import FOOTAGE, THUMBNAILS
 from tinylip.lipreading.data.journal import Entry, Journal
 from tinylip.lipreading.data.replacing import replacing, write_if_changed
 from tinylip.lipreading.data.source import Cut, Recording, Skip, label_key, tidy
@@ -40,7 +27,7 @@ from tinylip.text import printable
 
 
 class Vocabulary:
-    """Numbers names as they come. The first spelling of each is the one that is shown."""
+    """Gives each new name the next number. The first spelling of a name is the one shown."""
 
     def __init__(self) -> None:
         self.entries: dict[str, tuple[int, str]] = {}
@@ -51,7 +38,7 @@ class Vocabulary:
         return self.entries[key][0]
 
     def sorted(self) -> tuple[list[str], NDArray[np.intp]]:
-        """The names in order, and the place among them of each number given out."""
+        """The sorted names, and for each number that was given out, its index among them."""
         entries = [self.entries[key] for key in sorted(self.entries, key=natural_order)]
         return [name for _, name in entries], np.argsort([number for number, _ in entries])
 
@@ -111,16 +98,16 @@ class Index:
         ):
             manifest[key], places = vocabulary.sorted()
             table[column][rows] = places[table[column][rows]]
-        table["group"] = joined_groups(table["group"], table["fingerprint"])
+        table["group"] = stored.joined_groups(table["group"], table["fingerprint"])
 
         files = {CLIPS: _npy(table), NAMES: bytes(self.names)}
         manifest["frames"] = int((table["background_start"] + table["background_count"]).max())
         manifest["checksums"] = {name: zlib.crc32(content) for name, content in files.items()}
-        manifest["checksums"][MANIFEST] = description_checksum(manifest)
+        manifest["checksums"][MANIFEST] = dataset.description_checksum(manifest)
         manifest["footage"] = self._write_footage(journal, table)
         manifest["skipped"] = self.skipped
         files[MANIFEST] = json.dumps(manifest, indent=1).encode()
-        for name, content in files.items():  # the manifest last: it declares the data whole
+        for name, content in files.items():  # the manifest last: it marks the data as complete
             write_if_changed(folder / name, content)
 
     def _write_footage(self, journal: Journal, table: NDArray[np.void]) -> dict[str, int]:
@@ -129,15 +116,15 @@ class Index:
         videos = digest(self.take_keys, zlib.crc32(places.data))
 
         def checksums() -> dict[str, int]:
-            files = {name: file_checksum(folder / name) for name in (THUMBNAILS, FOOTAGE)}
+            files = {name: dataset.file_checksum(folder / name) for name in (THUMBNAILS, FOOTAGE)}
             return files | {"videos": videos}
 
         with suppress(InputError, FileNotFoundError):
-            if read_manifest(folder).get("footage") == (present := checksums()):
+            if dataset.read_manifest(folder).get("footage") == (present := checksums()):
                 return present
         with replacing(folder / THUMBNAILS) as file:
             file.writelines(map(journal.thumbnails, self.take_keys))
-        ids = joined_ids(Footage(places, map_thumbnails(folder / THUMBNAILS)), table)
+        ids = stored.joined_ids(Footage(places, stored.map_thumbnails(folder / THUMBNAILS)), table)
         write_if_changed(folder / FOOTAGE, _npy(np.c_[places, ids]))
         return checksums()
 

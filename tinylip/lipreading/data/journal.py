@@ -1,8 +1,8 @@
 """What `prepare` has done so far, so that it never does it twice.
 
 Frames are only ever added to the end of the frames file, so data that is already open stays
-valid. An entry counts only while its frames match their checksum, which covers every way in
-which the two files can fall out of step: a kill, a power cut, a damaged disk.
+valid. An entry counts only while its frames match their checksum, which catches every way
+in which the journal and the frames can disagree: a kill, a power cut, a damaged disk.
 """
 
 import json
@@ -39,7 +39,7 @@ class Journal:
         self.folder, self.frame_bytes = folder, frame_bytes
         try:
             self._connect()
-        except sqlite3.DatabaseError:  # it only saves work, so a damaged one can go
+        except sqlite3.DatabaseError:  # it only saves work, so a damaged one is deleted
             self.database.close()
             (folder / JOURNAL).unlink()
             self._connect()
@@ -72,15 +72,14 @@ class Journal:
         return Entry(key, start, length, Extract(cuts, *rest))
 
     def add(self, key: str, extract: Extract, pixels: bytes, thumbnails: bytes) -> Entry:
-        if twin := self.recall(key):  # the same work was queued twice
-            return twin
+        if earlier := self.recall(key):  # the same work was queued twice
+            return earlier
         size = self.frames.seek(0, os.SEEK_END)
-        padding = -size % self.frame_bytes  # completes a frame that an interruption tore
+        padding = -size % self.frame_bytes  # completes a frame that was only half written
         self.frames.write(bytes(padding) + pixels)
-        entry = Entry(
-            key, (size + padding) // self.frame_bytes, len(pixels) // self.frame_bytes, extract
-        )
-        if extract.lasting:
+        start = (size + padding) // self.frame_bytes
+        entry = Entry(key, start, len(pixels) // self.frame_bytes, extract)
+        if extract.final:
             row = key, entry.start, entry.length, zlib.crc32(pixels), json.dumps(extract)
             self.database.execute("REPLACE INTO done VALUES (?, ?, ?, ?, ?)", row)
             self.database.execute("REPLACE INTO thumbnails VALUES (?, ?)", (key, thumbnails))

@@ -10,14 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from tinylip.errors import InputError, count
-from tinylip.lipreading.data.dataset import (
-    FRAMES,
-    Dataset,
-    describe_skips,
-    is_prepared,
-    open_data,
-    read_manifest,
-)
+from tinylip.lipreading.data import dataset
+from tinylip.lipreading.data.dataset import FRAMES, Dataset, describe_skips, is_prepared, open_data
 from tinylip.lipreading.data.footage.stored import THUMBNAILS
 from tinylip.lipreading.data.index import Index
 from tinylip.lipreading.data.journal import Journal
@@ -78,8 +72,7 @@ def subset(source: Source, words: Iterable[str] | None, speakers: Iterable[str] 
     """The part of a source in which these speakers say these words."""
     if words is None and speakers is None:
         return source
-    said = {cut[:2] for each in _recordings(source) for cut in each.cuts if not cut.sentence}
-    labels, names = {label for label, _ in said}, {name for _, name in said}
+    labels, names = source.contents()
     keys = choose(labels if words is None else words, labels, "word", source.word_sets)
     people = None if speakers is None else choose(speakers, names, "speaker", {})
 
@@ -94,10 +87,6 @@ def subset(source: Source, words: Iterable[str] | None, speakers: Iterable[str] 
                 yield each._replace(cuts=tuple(cuts))
 
     return replace(source, scan=scan)
-
-
-def _recordings(source: Source) -> Iterator[Recording]:
-    return (each for each in source.scan() if isinstance(each, Recording))
 
 
 def build(
@@ -115,8 +104,8 @@ def build(
             index.skipped.append(each)
         else:
             total += 1
-    if not any(os.path.exists(each.path) for each in _recordings(source)):  # noqa: PTH110
-        missing = [Skip(each.name, why_missing(each.path)) for each in _recordings(source)]
+    if not any(os.path.exists(each.path) for each in source.recordings()):  # noqa: PTH110
+        missing = [Skip(each.name, why_missing(each.path)) for each in source.recordings()]
         raise _nothing_usable(path, index.skipped + missing)
     if workers is None:
         from loky import cpu_count
@@ -126,7 +115,7 @@ def build(
 
     with _claim(out, description, overwrite, settings.height * settings.width) as journal:
         with (
-            closing(extract_all(_recordings(source), settings, journal, workers)) as results,
+            closing(extract_all(source.recordings(), settings, journal, workers)) as results,
             _progress_bar(total, progress) as advance,
         ):
             for done, (recording, entry) in enumerate(results, 1):
@@ -145,7 +134,7 @@ def build(
 
 @contextmanager
 def _claim(out: Path, job: dict[str, Any], overwrite: bool, frame_bytes: int) -> Iterator[Journal]:
-    """Take the folder for this job alone. A second process waits, then finds the work done."""
+    """Lock the folder. A second process waits, then finds the work done."""
     from filelock import FileLock
 
     if out.exists() and not out.is_dir():
@@ -160,7 +149,7 @@ def _claim(out: Path, job: dict[str, Any], overwrite: bool, frame_bytes: int) ->
             earlier = None
             if (out / MANIFEST).exists() and not overwrite:
                 try:
-                    manifest = read_manifest(out)
+                    manifest = dataset.read_manifest(out)
                 except InputError as error:
                     raise InputError(f"{error}. Add `overwrite=True` to replace it") from None
                 earlier = json.dumps({key: manifest.get(key) for key in job}, sort_keys=True)

@@ -1,6 +1,8 @@
 """The contact sheet: a picture of some of the prepared clips, to check the crops by eye."""
 
 import io
+from importlib.util import find_spec
+from pathlib import Path
 
 import numpy as np
 
@@ -11,18 +13,18 @@ CLIPS, FRAMES = 36, 8
 CELL_WIDTH, CAPTION, GAP = 72, 16, 12  # pixels
 
 
-def contact_sheet(data: Dataset) -> bytes:
-    """A PNG file of clips from all over the data, each as a strip of evenly spaced frames."""
-    from importlib.util import find_spec
-    from pathlib import Path
-
-    from PIL import Image, ImageDraw, ImageFont
-
-    # matplotlib's font covers far more scripts than Pillow's own; importing it would take long.
+def font_file() -> Path:
+    """matplotlib's font, which covers more scripts than Pillow's. Importing matplotlib is slow."""
     package = find_spec("matplotlib")
     assert package is not None and package.origin is not None
-    font = ImageFont.truetype(Path(package.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf", 11)
+    return Path(package.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf"
 
+
+def contact_sheet(data: Dataset) -> bytes:
+    """A PNG file of clips from all over the data, each as a strip of evenly spaced frames."""
+    from PIL import Image, ImageDraw, ImageFont
+
+    font = ImageFont.truetype(font_file(), 11)
     shown = np.sort(np.random.default_rng(0).permutation(len(data))[:CLIPS])
     settings = data.preprocessing
     height = min(max(round(CELL_WIDTH * settings.height / settings.width), 8), 2 * CELL_WIDTH)

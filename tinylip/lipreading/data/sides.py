@@ -1,6 +1,6 @@
 """The sides of a split, as people name them in folders and tables.
 
-A side that went unnoticed would be trained on. So what only partly looks like a split is refused.
+An unnoticed test set would be trained on. So what only partly looks like a split is refused.
 """
 
 import re
@@ -36,7 +36,7 @@ def side_named(name: str) -> str | None:
 
 
 def hints_at_split(names: Iterable[str]) -> bool:
-    """Val and Dev are also people, so it takes more than those."""
+    """Whether a name suggests a split. "Val" or "Dev" alone does not: they can be speakers."""
     return any(
         side_named(name) in ("train", "evaluation", "test")
         or label_key(name) == "validation"
@@ -62,8 +62,8 @@ def unclear_split(sides: Iterable[str], others: Iterable[str]) -> InputError:
 
 
 def with_sides_from_folders(source: Source) -> Source:
-    """Honour train and test folders in a layout that takes nothing else from those folders."""
-    recordings = [each for each in source.scan() if isinstance(each, Recording)]
+    """Take each clip's side from folders such as train/ and test/ on its path, if any."""
+    recordings = list(source.recordings())
     if any(cut.part != Part.NONE for each in recordings for cut in each.cuts):
         return source
     paths = [tuple(each.name.split("/")[:-1]) for each in recordings]

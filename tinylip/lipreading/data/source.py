@@ -2,7 +2,7 @@
 
 import math
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
@@ -60,7 +60,7 @@ class Source:
 
     Attributes:
         layout: its name.
-        scan: lists the contents anew on each call, so half a million are never held at once.
+        scan: lists the contents again on each call, so that a large set never fills memory.
         defaults: the `Preprocessing` fields that suit it.
         word_sets: names that stand for several words, such as "digits".
     """
@@ -69,6 +69,14 @@ class Source:
     scan: Callable[[], Iterable[Recording | Skip]]
     defaults: Mapping[str, Any] = field(default_factory=dict)
     word_sets: Mapping[str, Sequence[str]] = field(default_factory=dict)
+
+    def recordings(self) -> Iterator[Recording]:
+        return (each for each in self.scan() if isinstance(each, Recording))
+
+    def contents(self) -> tuple[set[str], set[str]]:
+        """The words and the speakers."""
+        said = {cut[:2] for each in self.recordings() for cut in each.cuts if not cut.sentence}
+        return {word for word, _ in said}, {speaker for _, speaker in said}
 
 
 def tidy(name: str) -> str:
@@ -82,7 +90,7 @@ def label_key(name: str) -> str:
 
 
 def in_order(names: Iterable[str]) -> bool:
-    """Whether names are sorted as `prepare` sorts them. Escapes were added after the sorting."""
+    """Whether names are in `prepare`'s order. Those escaped after sorting are ignored."""
     keys = [natural_order(label_key(name)) for name in names if "\\" not in name]
     return keys == sorted(keys)
 

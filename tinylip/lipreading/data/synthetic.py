@@ -30,7 +30,7 @@ class Speaker(NamedTuple):
     lip_shade: float  # of the skin's
     lip_thickness: float
     size: float
-    pace: float  # frames a viseme
+    pace: float  # frames for each viseme
 
 
 SPEAKER_RANGE = Speaker(95, 0.6, 0.04, 0.85, 3.0), Speaker(205, 0.8, 0.06, 1.12, 4.2)
@@ -68,7 +68,7 @@ def write_video(file: Path, frames: NDArray[np.uint8]) -> None:
 def speak(word: str, speaker: Speaker, random: np.random.Generator) -> NDArray[np.uint8]:
     """(T, H, W) frames of one utterance, with its own timing, pose, light and noise."""
     # Each viseme starts and ends near rest. Gliding straight from one to the next would give
-    # each word in-between shapes of its own, and a single frame could then betray it.
+    # each word in-between shapes of its own, and a single frame could then identify it.
     shapes = [np.array([REST] * int(random.integers(1, 3)))]
     for viseme in word.split("-"):
         frames = max(round(speaker.pace * random.uniform(0.8, 1.25)), 2)

@@ -30,7 +30,7 @@ SPLIT_HEADING = re.compile(r"split|set|partition|fold|side|usage|phase|stage|mod
 UNITS = {"": 1.0, "s": 1.0, "sec": 1.0, "secs": 1.0, "seconds": 1.0, "ms": 1e-3}
 SHORTEST_SECONDS = 0.009
 TITLE_ROWS = 20  # that may stand above the header
-NEARBY_SECONDS, SHARED_SECONDS = 1, 30  # clips this close share one pass over at most this long
+NEARBY_SECONDS, SHARED_SECONDS = 1, 30  # the largest gap within a pass, and its longest time
 
 Columns = dict[str, tuple[int, float]]  # each one's position, and its unit in seconds
 
@@ -86,11 +86,11 @@ def _entries(path: Path) -> tuple[list[Recording | Skip], bool]:
 
     # Clips of one video share light and pose, so they stay on one side of a split. But if most
     # words are in only a video or two, that would leave them out of training or of testing.
-    homes: dict[str, set[Path]] = defaultdict(set)
+    videos_of: dict[str, set[Path]] = defaultdict(set)
     for video, cuts in videos.items():
         for cut in cuts:
-            homes[label_key(cut.label)].add(video)
-    by_video = median(map(len, homes.values())) >= 3
+            videos_of[label_key(cut.label)].add(video)
+    by_video = median(map(len, videos_of.values())) >= 3
     recordings = [
         Recording(video, names[video], shared, trim=True)
         for video, cuts in videos.items()
@@ -100,7 +100,7 @@ def _entries(path: Path) -> tuple[list[Recording | Skip], bool]:
 
 
 def _split_cells(rows: list[Row]) -> list[str]:
-    """The column that gives each row's side, if any. Its values betray it, whatever its name."""
+    """The column that gives each row's side, if any. It is found by its values, not its name."""
     if not rows or "split" in rows[0].cells:
         return [row.cells["split"] for row in rows]
     found = []
@@ -128,8 +128,8 @@ def _rows(path: Path) -> Iterator[Row]:
     try:
         text = path.read_text("utf-8-sig")
     except UnicodeError:
-        raise InputError("it is not UTF-8 text. Save it again as 'CSV UTF-8'") from None
-    if "\0" in text:  # UTF-16 without a byte-order mark, or not text at all
+        text = None
+    if text is None or "\0" in text:  # zeros: UTF-16 without a byte-order mark, or not text at all
         raise InputError("it is not UTF-8 text. Save it again as 'CSV UTF-8'")
     for delimiter in ",;\t|":  # the right one is the one that reveals a header
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
@@ -284,6 +284,7 @@ def _grouped(cuts: list[Cut], video: str, by_video: bool) -> Iterator[Cut]:
 
 
 def _passes(cuts: Iterator[Cut]) -> Iterator[tuple[Cut, ...]]:
+    """Gather cuts that are close in time, so that one pass of the decoder serves them all."""
     shared = [next(cuts)]
     for cut in cuts:
         near = cut.start <= shared[-1].end + NEARBY_SECONDS

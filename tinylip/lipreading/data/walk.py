@@ -10,7 +10,7 @@ from tinylip.lipreading.video.files import frames_among, is_video, list_folder, 
 
 MANIFEST = "tinylip-data.json"
 JOURNAL = "tinylip-journal.sqlite"
-RUN_MARKS = "run.json", ".lock"  # the second comes first, while the run's data is prepared
+RUN_MARKS = "run.json", ".lock"  # a run has only .lock while its data is being prepared
 RUN_PLOTS = frozenset({"curves.png", "confusion.png"})
 DEEPEST = 8
 # Notes, labels and sound, which data sets keep beside their videos.

@@ -1,4 +1,4 @@
-"""Extracting recordings on every core, in order, whatever the decoder makes of them."""
+"""Extracting recordings on every core, in order, even if the decoder crashes on some."""
 
 import os
 import signal
@@ -15,12 +15,12 @@ from tinylip.lipreading.data.journal import Entry, Journal
 from tinylip.lipreading.data.source import Recording
 from tinylip.lipreading.video import Preprocessing
 
-RECIPE = 6  # raise it when the same video and settings come to give another result
+CROPPING_VERSION = 6  # raise it when a change to the code gives other crops from the same video
 AHEAD = 8  # recordings queued for each worker
 
 
 class Pool:
-    """Processes, since a third of the work is Python's, and since a decoder can crash."""
+    """Processes, not threads: a third of the work holds the GIL, and a decoder can crash."""
 
     def __init__(self, processes: int, settings: Preprocessing) -> None:
         self.processes, self.settings = processes, settings  # with none, the caller does the work
@@ -28,7 +28,7 @@ class Pool:
 
     def submit(self, recording: Recording) -> Future[Result]:
         future: Future[Result] = Future()
-        # A trip to a worker costs far more than seeing that a file is missing.
+        # A missing file is reported here, which is far faster than sending it to a worker.
         if not self.processes or not os.path.exists(recording.path):  # noqa: PTH110 (long names)
             future.set_result(extract(recording, self.settings))
             return future
@@ -50,10 +50,10 @@ class Pool:
     def result(self, recording: Recording, future: Future[Result]) -> Result:
         with suppress(BrokenExecutor):
             return future.result()
-        # A crash fails everything that was queued. Running each one alone shows the culprit.
+        # A crash fails everything that was queued. Running each one alone finds the cause.
         with closing(Pool(1, self.settings)) as alone, suppress(BrokenExecutor):
             return alone.submit(recording).result()
-        return failure(recording, "it crashed the video decoder", lasting=False)
+        return failure(recording, "it crashed the video decoder", final=False)
 
     def close(self) -> None:
         if self.executor is not None:
@@ -78,7 +78,7 @@ def _start(parent: int) -> None:
 def extract_all(
     recordings: Iterable[Recording], settings: Preprocessing, journal: Journal, workers: int
 ) -> Generator[tuple[Recording, Entry], None, None]:
-    """Each recording's entry, from the journal where that is still true."""
+    """Each recording's entry, from the journal unless the file or the settings have changed."""
     pool = Pool(workers if workers > 1 else 0, settings)
     queue: deque[tuple[Recording, str, Entry | Future[Result]]] = deque()
 
@@ -108,5 +108,5 @@ def _key(recording: Recording, settings: Preprocessing) -> str:
         stats = []
     files = [(name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for name, stat in stats]
     times = [(cut.start, cut.end) for cut in recording.cuts]
-    job = RECIPE, settings, recording.name, times, recording.piece, recording.trim
+    job = CROPPING_VERSION, settings, recording.name, times, recording.piece, recording.trim
     return f"{digest(job, files):016x}"

@@ -13,9 +13,9 @@ from tinylip.lipreading.experiments.parekh import AUTOENCODER, models_for
 from tinylip.lipreading.experiments.report import Row, number
 from tinylip.lipreading.models import recipe_for
 from tinylip.lipreading.models.pretraining import mouths
-from tinylip.lipreading.models.recipe import Job
-from tinylip.lipreading.runs.training import say
-from tinylip.random import manual_seed, preserved
+from tinylip.lipreading.runs.options import storable
+from tinylip.lipreading.runs.training import new_job, say
+from tinylip.random import preserved
 from tinylip.tensor import Tensor
 from tinylip.training.fit import History, fit
 from tinylip_kernels import Array
@@ -44,15 +44,14 @@ def features(lab: Lab) -> None:
             histories.append(history)
             if seed == lab.seeds[0]:
                 _draw(lab, model, network, frames, maps)
+        losses = (min(row["validation"]["loss"] for row in history) for history in histories)
         rows.append(
             {
                 "model": model,
                 "filters": len(strengths[0]),
                 "dead": number((x == 0).sum() for x in strengths),
                 "dead or faint": number((x <= FAINT * x.max()).sum() for x in strengths),
-                "validation loss": number(
-                    min(row["validation"]["loss"] for row in history) for history in histories
-                ),
+                "validation loss": number(losses),
             }
         )
         panels[f"{model}: {histories[0][0]['phase']}"] = {
@@ -73,12 +72,8 @@ def _pretrained(
     """
     say(lab.progress, f"\n{lab.report.title}: seed {seed}, {model}")
     recipe, split = recipe_for(model), split_data(data, seed=seed)
-    size = data.preprocessing.height, data.preprocessing.width
-    shape = recipe.clip_shape(data.lengths[split.train], *size)
-    manual_seed(seed)
-    untrained = recipe.build(shape, len(data.labels))
-    limit = {"epochs": lab.epochs} if lab.epochs else {}
-    job = Job(recipe, untrained, shape, data.labels, data, split, seed, lab.device, None, limit)
+    options = storable({"seed": seed, "epochs": lab.epochs})
+    job = new_job(recipe, data, split, options, None, lab.device)
     phase = recipe.pretraining(job)[0]()
 
     # The name ties the file to these clips, so that other data never resumes from it.

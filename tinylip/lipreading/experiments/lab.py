@@ -17,10 +17,9 @@ import numpy as np
 from tinylip.errors import InputError, count, listing, with_argument
 from tinylip.lipreading.data import Dataset, Split, is_prepared, load_data, open_data
 from tinylip.lipreading.data.layouts import open_source
-from tinylip.lipreading.data.source import Recording
 from tinylip.lipreading.experiments.report import JSON, Report
+from tinylip.lipreading.folders import locked, read_versioned
 from tinylip.lipreading.models.recipe import Recipe
-from tinylip.lipreading.runs.files import locked
 from tinylip.lipreading.runs.run import SIDES, Run
 from tinylip.lipreading.runs.training import Progress, say, train
 from tinylip.lipreading.tasks.words import WordEvaluation
@@ -130,11 +129,8 @@ def contents_of(path: Path) -> tuple[list[str], list[str]]:
     if is_prepared(path):
         data = open_data(path)
         return list(data.labels), list(data.speakers)
-    recordings = (each for each in open_source(path).scan() if isinstance(each, Recording))
-    said = {
-        (cut.label, cut.speaker) for each in recordings for cut in each.cuts if not cut.sentence
-    }
-    return sorted({word for word, _ in said}), sorted({speaker for _, speaker in said})
+    words, speakers = open_source(path).contents()
+    return sorted(words), sorted(speakers)
 
 
 def pooled_confusion(trials: Sequence[Trial], title: str) -> bytes:
@@ -147,9 +143,8 @@ def narrowed(split: Split, whole: Dataset, part: Dataset) -> Split:
     """The split of `whole`, for the clips of it that make up `part`."""
     sides = [part.find(whole.fingerprints[getattr(split, side)]) for side in SIDES]
     if not all(map(len, sides)):
-        raise InputError(
-            f"there are too few clips of {listing(part.labels)} to train, validate and test on"
-        )
+        words = listing(part.labels)
+        raise InputError(f"there are too few clips of {words} to train, validate and test on")
     return Split(sides[0], sides[1], sides[2], split.description)
 
 
@@ -171,16 +166,11 @@ def claim(out: Path, name: str, options: dict[str, Any]) -> Iterator[None]:
 
 def _check_same(out: Path, manifest: dict[str, Any]) -> None:
     """Refuse another experiment or other options. Each run checks its own clips."""
-    try:
-        stored = json.loads((out / MANIFEST).read_bytes())
-        began = stored["experiment"], stored["format"], stored["version"] > VERSION
-        options = dict(stored["options"])
-    except (LookupError, RecursionError, TypeError, ValueError):
-        raise InputError(f"{out / MANIFEST} is damaged, or tinylip did not write it") from None
-    if began[1:] != (FORMAT, False):
-        raise InputError(f"a newer tinylip, or another program, wrote {out / MANIFEST}")
-    if began[0] != manifest["experiment"]:
-        raise InputError(f"{out} holds the experiment {began[0]!r}. Give `out` another folder")
+    stored = read_versioned(out / MANIFEST, FORMAT, VERSION)
+    if not isinstance(options := stored.get("options"), dict):
+        raise InputError(f"{out / MANIFEST} is damaged: it has no options")
+    if (began := stored.get("experiment")) != manifest["experiment"]:
+        raise InputError(f"{out} holds the experiment {began!r}. Give `out` another folder")
     for name, value in manifest["options"].items():
         if value != (old := options.get(name)):
             raise InputError(

@@ -10,7 +10,7 @@ from tinylip.lipreading.augment import Reframing
 from tinylip.lipreading.clips import ClipShape, padded, resized, standardised
 from tinylip.lipreading.decoding import greedy
 from tinylip.lipreading.models.frontend import HEIGHT, WIDTH, Frontend
-from tinylip.lipreading.models.recipe import Job, Recipe
+from tinylip.lipreading.models.recipe import ADAMW, Job, Recipe
 from tinylip.lipreading.models.splicing import Splicing, timings
 from tinylip.lipreading.tasks.sentences import Sentences, word_errors
 from tinylip.tensor import Operand, Tensor
@@ -93,16 +93,8 @@ class LipNet(Recipe):
         return SentenceReader(*clip_shape[1:], classes)
 
     def settings(self, job: Job) -> Settings:
-        return Settings(
-            job.epochs_for(50, steps=2000, batch_size=8),
-            batch_size=8,
-            optimizer="adamw",
-            lr=5e-3,
-            weight_decay=0.05,
-            monitor="last",
-            patience=0,
-            clip_norm=20,
-        )
+        epochs = job.epochs_for(50, steps=2000, batch_size=8)
+        return replace(ADAMW, epochs=epochs, batch_size=8, lr=5e-3, clip_norm=20)
 
     def phase(self, job: Job) -> Phase:
         def examples(indices: Array) -> Examples:

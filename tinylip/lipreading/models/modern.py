@@ -9,7 +9,7 @@ from tinylip import nn, ops
 from tinylip.lipreading.augment import Reframing, Retiming, count_to, mixed
 from tinylip.lipreading.clips import ClipShape, resampled, resized, standardised, usual_length
 from tinylip.lipreading.models.frontend import HEIGHT, WIDTH, Frontend
-from tinylip.lipreading.models.recipe import Job, Recipe
+from tinylip.lipreading.models.recipe import ADAMW, Job, Recipe
 from tinylip.tensor import Operand, Tensor
 from tinylip.training.examples import Batch
 from tinylip.training.phase import Phase, Settings, classification
@@ -68,17 +68,7 @@ class TinyLip(Recipe):
         return WordReader(*clip_shape[1:], classes)
 
     def settings(self, job: Job) -> Settings:
-        # The learning rate falls to zero, so the last epoch is kept. With few validation clips,
-        # an earlier epoch would score higher only by luck.
-        return Settings(
-            job.epochs_for(30, steps=1200),
-            optimizer="adamw",
-            lr=4e-3,
-            weight_decay=0.05,
-            warmup=0.15,
-            monitor="last",
-            patience=0,
-        )
+        return replace(ADAMW, epochs=job.epochs_for(30, steps=1200), lr=4e-3, warmup=0.15)
 
     def phase(self, job: Job) -> Phase:
         def objective(clips: Tensor, durations: Tensor, targets: Tensor) -> dict[str, Tensor]:

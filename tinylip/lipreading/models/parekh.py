@@ -6,7 +6,7 @@ The kernels, the later widths, the normalisation of the features and the setting
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -16,7 +16,7 @@ from tinylip.autograd import no_grad
 from tinylip.lipreading.augment import count_to, sampled
 from tinylip.lipreading.clips import ClipShape, resampled, resized, standardised, usual_length
 from tinylip.lipreading.models.pretraining import FEATURES, lip_detection, reconstruction
-from tinylip.lipreading.models.recipe import Job, Recipe
+from tinylip.lipreading.models.recipe import ADAMW, Job, Recipe
 from tinylip.tensor import Operand, Tensor, operands
 from tinylip.training.examples import Batch, Examples
 from tinylip.training.phase import Phase, Settings, classification
@@ -148,15 +148,8 @@ class TwoPhase(Recipe):
 
     def settings(self, job: Job) -> Settings:
         epochs = 10 if _has_new_speakers(job) else 15  # shifted clips take longer to learn
-        return Settings(
-            job.epochs_for(epochs, steps=40 * epochs),
-            optimizer="adamw",
-            lr=3e-4 if job.tune == "all" else 3e-3,  # the normaliser cannot follow a fast encoder
-            weight_decay=0.05,
-            monitor="last",  # the rate falls to zero, and one validation speaker's score is noisy
-            patience=0,
-            clip_norm=1.0,
-        )
+        lr = 3e-4 if job.tune == "all" else 3e-3  # the normaliser cannot follow a fast encoder
+        return replace(ADAMW, epochs=job.epochs_for(epochs, 40 * epochs), lr=lr, clip_norm=1.0)
 
     def pretraining(self, job: Job) -> list[Callable[[], Phase]]:
         assert isinstance(job.model, FeatureLSTM)

@@ -3,6 +3,7 @@
 Each puts a head on the encoder, which is dropped afterwards. Both learn from training clips alone.
 """
 
+from collections.abc import Callable
 from math import ceil
 
 import numpy as np
@@ -12,7 +13,7 @@ from tinylip.lipreading.clips import resized, standardised
 from tinylip.lipreading.models.recipe import Job
 from tinylip.tensor import Tensor
 from tinylip.training.examples import Batch, Examples
-from tinylip.training.phase import Phase, Settings, classification
+from tinylip.training.phase import Objective, Phase, Settings, classification
 from tinylip_kernels import Array
 
 FEATURES = 100
@@ -48,21 +49,26 @@ def reconstruction(job: Job, encoder: nn.Module) -> Phase:
     def objective(frames: Tensor) -> dict[str, Tensor]:
         return {"loss": ops.mse_loss(autoencoder(frames), frames)}
 
-    train, validation = (mouths(job, clips, most) for clips, most in _samples(job))
-    settings = _settings(job, len(train))
-    return Phase(
-        "autoencoder", autoencoder, objective, train, validation, settings, augment=_mirror, noise=1
-    )
+    return _phase("autoencoder", autoencoder, objective, mouths, job)
 
 
 def lip_detection(job: Job, encoder: nn.Module) -> Phase:
     """The baseline: tell mouths from other patches of the same videos."""
     detector = nn.Sequential(encoder, nn.ReLU(), nn.Dense(FEATURES, 2))
-    train, validation = (_patches(job, clips, most) for clips, most in _samples(job))
-    objective, settings = classification(detector), _settings(job, len(train))
-    return Phase(
-        "lips or not", detector, objective, train, validation, settings, augment=_mirror, noise=1
-    )
+    return _phase("lips or not", detector, classification(detector), _patches, job)
+
+
+def _phase(
+    name: str, module: nn.Module, objective: Objective, sample: Callable[..., Examples], job: Job
+) -> Phase:
+    """`sample(job, clips, most)` draws the examples from those clips."""
+    frames = int(job.data.lengths[job.split.train].sum())
+    train = sample(job, job.split.train, max(TRAINING_FRAMES, frames // 3))
+    validation = sample(job, job.split.validation, VALIDATION_FRAMES)
+    # A small data set gets more epochs, so that it still takes enough steps.
+    epochs = min(max(round(EPOCHS * TRAINING_FRAMES / len(train)), EPOCHS), 30)
+    settings = job.capped(Settings(epochs, batch_size=16, lr=2e-3, patience=0))
+    return Phase(name, module, objective, train, validation, settings, augment=_mirror, noise=1)
 
 
 def mouths(job: Job, clips: Array, most: int) -> Examples:
@@ -100,13 +106,6 @@ def _corner(frame: Array, turn: int) -> Array:
     return frame[rows, -width:] if turn // 2 % 2 else frame[rows, :width]
 
 
-def _samples(job: Job) -> list[tuple[Array, int]]:
-    """For training and for validation: the clips, and how many frames to draw from them."""
-    frames = int(job.data.lengths[job.split.train].sum())
-    most = max(TRAINING_FRAMES, frames // 3)
-    return [(job.split.train, most), (job.split.validation, VALIDATION_FRAMES)]
-
-
 def _draw(job: Job, clips: Array, most: int) -> tuple[Array, Array]:
     """Random frames of these clips, without repeats, as (clip indices, frame numbers)."""
     lengths = job.data.lengths[clips]
@@ -114,12 +113,6 @@ def _draw(job: Job, clips: Array, most: int) -> tuple[Array, Array]:
     drawn = np.random.default_rng(job.seed).choice(ends[-1], min(most, ends[-1]), replace=False)
     owners = np.searchsorted(ends, drawn, side="right")
     return clips[owners], drawn - (ends - lengths)[owners]
-
-
-def _settings(job: Job, frames: int) -> Settings:
-    """A small data set gets more epochs, so that it still takes enough steps."""
-    epochs = min(max(round(EPOCHS * TRAINING_FRAMES / frames), EPOCHS), 30)
-    return job.capped(Settings(epochs, batch_size=16, lr=2e-3, patience=0))
 
 
 def _mirror(batch: Batch, noise: Array) -> Batch:

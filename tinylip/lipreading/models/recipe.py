@@ -21,6 +21,9 @@ from tinylip.training.phase import Phase, Settings, classification
 from tinylip_kernels import Array
 
 Tune = Literal["all", "last"]
+# The learning rate falls to zero, so the last epoch is kept. With few validation clips, an earlier
+# epoch would score higher only by luck.
+ADAMW = Settings(optimizer="adamw", weight_decay=0.05, monitor="last", patience=0)
 
 
 class Recipe(ABC):

@@ -13,12 +13,13 @@ from cv2.typing import MatLike
 from PIL import Image, ImageDraw, ImageFont
 
 from tinylip.errors import InputError, listing
+from tinylip.lipreading.data.sheet import font_file
 from tinylip.lipreading.tasks.results import Prediction
 from tinylip.lipreading.video import Preprocessing
 from tinylip.lipreading.video.decode import Frames
 
 CODECS = {".mp4": "mp4v", ".mov": "mp4v", ".mkv": "mp4v", ".avi": "MJPG", ".webm": "VP80"}
-NARROWEST, LARGEST = 320, 1920  # pixels: room for the words, and within every codec's reach
+NARROWEST, LARGEST = 320, 1920  # pixels: wide enough for the words, small enough for every codec
 GREEN = 80, 220, 80
 MOST_LINES = 4
 
@@ -82,11 +83,9 @@ def _at_even_times(frames: Frames) -> Iterator[MatLike]:
 
 
 def _caption(text: str, width: int, height: int) -> MatLike:
-    """White words on a black strip. OpenCV's own letters stop at ASCII, so Pillow draws them."""
-    from matplotlib import get_data_path
-
+    """White words on a black strip. Pillow draws them, as OpenCV's fonts have only ASCII."""
     points = max(min(width // 20, height // 8), 8)
-    font = ImageFont.truetype(Path(get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), points)
+    font = ImageFont.truetype(font_file(), points)
     lines = wrap(text, max(int(1.6 * width / points), 4), max_lines=MOST_LINES, placeholder=" …")
     strip = Image.new("L", (width, min(round(points * (1.3 * len(lines) + 0.6)), height)))
     middle = width / 2, strip.height / 2

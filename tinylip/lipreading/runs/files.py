@@ -1,4 +1,4 @@
-"""A run's folder: the names of its files, its manifest, and locking it for training.
+"""A run's folder: the names of its files, its manifest, and claiming it for training.
 
     run.json                format, version, model, labels, preprocessing, options, checksums
     weights.safetensors     the weights that training kept
@@ -11,19 +11,19 @@
 Nothing in them can run code. run.json is written first, and again last to say "finished".
 """
 
-import json
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from tinylip.errors import InputError
-from tinylip.training.storage import PARTIAL, write_json
+from tinylip.lipreading.folders import locked, read_versioned
+from tinylip.training.storage import write_json
 
 FORMAT, VERSION = "tinylip run", 1
 MANIFEST, WEIGHTS, SPLIT = "run.json", "weights.safetensors", "split.safetensors"
 HISTORY, EVALUATION, CHECKPOINT = "history.json", "evaluation.json", "checkpoint.safetensors"
-FOOTAGE, CURVES, REPORT, LOCK = "footage.safetensors", "curves.png", "report.html", ".lock"
+FOOTAGE, CURVES, REPORT = "footage.safetensors", "curves.png", "report.html"
 RESULTS = CHECKPOINT, WEIGHTS, SPLIT, FOOTAGE, HISTORY, EVALUATION, CURVES, "confusion.png", REPORT
 
 
@@ -34,20 +34,7 @@ def read_manifest(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is a file. A run is the folder that `train()` writes")
     if not (path / MANIFEST).is_file():
         raise InputError(f"{path} is not a run: it has no {MANIFEST}")
-    try:
-        manifest = json.loads((path / MANIFEST).read_bytes())
-    except (ValueError, RecursionError):
-        raise InputError(f"the run in {path} is damaged: {MANIFEST} is not valid JSON") from None
-    if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
-        raise InputError(f"{path} is not a run: tinylip did not write its {MANIFEST}")
-    if not isinstance(version := manifest.get("version"), int) or version < 1:
-        raise InputError(f"the run in {path} is damaged: it states no format version")
-    if version > VERSION:
-        raise InputError(
-            f"{path} has format version {version}, and this tinylip reads up to {VERSION}. "
-            "Upgrade tinylip to use it"
-        )
-    return manifest
+    return read_versioned(path / MANIFEST, FORMAT, VERSION)
 
 
 @contextmanager
@@ -64,38 +51,6 @@ def claim(out: Path, resume: bool, overwrite: bool) -> Iterator[dict[str, Any] |
                 "or give `out` another folder"
             )
         yield manifest if resume else None
-
-
-@contextmanager
-def locked(out: Path, manifest: str) -> Iterator[None]:
-    """Lock a folder for this process. It must be new, be empty or have a `manifest` file.
-
-    Nothing in it is changed. If it is new and stays empty, it is removed again.
-    """
-    from filelock import FileLock, Timeout
-
-    def contents() -> list[Path]:
-        ours = f".{manifest}{PARTIAL}", LOCK, ".DS_Store"
-        return [entry for entry in out.iterdir() if entry.name not in ours]
-
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out} is a file. Give `out` a new or empty folder")
-    if out.exists() and contents() and not (out / manifest).exists():
-        raise InputError(f"{out} already holds other files. Give `out` a new or empty folder")
-    new = not out.exists()
-    out.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = FileLock(out / LOCK, timeout=0).acquire()
-    except Timeout:
-        raise InputError(f"another process is training in {out}") from None
-    with lock:
-        try:
-            yield
-        finally:
-            if new and not contents():
-                with suppress(OSError):
-                    (out / LOCK).unlink()
-                    out.rmdir()
 
 
 def begin(folder: Path, manifest: dict[str, Any], afresh: bool) -> None:

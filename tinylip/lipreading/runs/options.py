@@ -94,8 +94,13 @@ def _has_type(value: object, kind: Any) -> bool:
     return isinstance(value, (int, float) if kind is float else kind)
 
 
-def resumed(given: StoredOptions, manifest: Mapping[str, Any]) -> StoredOptions:
-    """The options that the run began with. Only `lr` may change, to recover from a NaN."""
+def completed(given: StoredOptions, manifest: Mapping[str, Any] | None) -> StoredOptions:
+    """Add the defaults or, given the manifest of a run to resume, the options that it began with.
+
+    Of those, only `lr` may change, to recover from a NaN.
+    """
+    if not manifest:
+        return DEFAULTS | given
     stored = manifest.get("options")
     if not isinstance(stored, dict) or not stored.keys() >= DEFAULTS.keys():
         raise InputError("the run to resume is damaged: its options are missing")

@@ -22,14 +22,7 @@ from tinylip.lipreading.models.own import OwnModule
 from tinylip.lipreading.models.recipe import Job, Recipe, Tune
 from tinylip.lipreading.runs import files
 from tinylip.lipreading.runs.familiarity import SEEN, add_overlap, footage_to_keep, trained_speakers
-from tinylip.lipreading.runs.options import (
-    DEFAULTS,
-    SETTINGS,
-    Options,
-    StoredOptions,
-    resumed,
-    storable,
-)
+from tinylip.lipreading.runs.options import SETTINGS, Options, StoredOptions, completed, storable
 from tinylip.lipreading.runs.reading import evaluate
 from tinylip.lipreading.runs.run import MOST_PIXELS, SIDES, Run, load_run
 from tinylip.lipreading.runs.transfer import inherit, same_split, thinned, without_seen
@@ -97,14 +90,14 @@ def train(
 
     with files.claim(written, resume, overwrite) if written else nullcontext() as manifest:
         earlier = team.broadcast(manifest)  # of the run to resume, if there is one
-        chosen = resumed(given, earlier) if earlier else DEFAULTS | given
+        chosen = completed(given, earlier)
         if source is None and chosen.get("init"):
             source = _source(chosen["init"], own, folder)
         recipe = _recipe(own, chosen, source)
         chosen["model"] = recipe.name
         clips = recipe.task.view(_clips(data, chosen, source, bool(progress)))
         say(progress, clips.summary())
-        job = _job(recipe, clips, _split(clips, split, chosen, source), chosen, source, device)
+        job = new_job(recipe, clips, _split(clips, split, chosen, source), chosen, source, device)
         run = _new_run(job, chosen, source, folder)
         if earlier:
             _check_same_data(run, earlier)
@@ -195,7 +188,7 @@ def _split(data: Dataset, given: object, options: StoredOptions, source: Run | N
     return thinned(split, data, options["fraction"], seed)
 
 
-def _job(
+def new_job(
     recipe: Recipe, data: Dataset, split: Split, options: Options, source: Run | None, device: str
 ) -> Job:
     """Build the model, with the weights of `source` if there is one."""

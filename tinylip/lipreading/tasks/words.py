@@ -194,12 +194,7 @@ class WordEvaluation(Evaluation):
 
     def mistakes(self, most: int) -> list[Mistake]:
         wrong = np.flatnonzero(~self.right)
-        return [
-            Mistake(
-                int(self.indices[n]),
-                self.labels[self.targets[n]],
-                self.labels[self.predicted[n]],
-                float(self.confidence[n]),
-            )
-            for n in wrong[np.argsort(-self.confidence[wrong], kind="stable")[:most]]
-        ]
+        worst = wrong[np.argsort(-self.confidence[wrong], kind="stable")[:most]]
+        said, read = ([self.labels[n] for n in x[worst]] for x in (self.targets, self.predicted))
+        confidence = self.confidence[worst].tolist()
+        return list(map(Mistake, self.indices[worst].tolist(), said, read, confidence))

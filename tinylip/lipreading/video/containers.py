@@ -1,7 +1,7 @@
-"""What a video file's outer structure says about its health.
+"""Noticing an empty or truncated video file from its container format.
 
-OpenCV plays a truncated file as far as it goes without a word, and a header's frame count is no
-guide: it is wrong in many sound files. But MP4, AVI and Matroska state their own size in bytes.
+OpenCV plays a truncated file as far as it goes and reports no error. A header's frame count does
+not help: it is wrong in many good files. But MP4, AVI and Matroska state their size in bytes.
 """
 
 from pathlib import Path

@@ -11,14 +11,8 @@ from cv2.typing import MatLike
 from numpy.typing import NDArray
 
 from tinylip.errors import InputError
+from tinylip.lipreading.video import files
 from tinylip.lipreading.video.containers import structural_fault
-from tinylip.lipreading.video.files import (
-    IMAGE_SUFFIXES,
-    frames_among,
-    is_video,
-    list_folder,
-    why_missing,
-)
 from tinylip.lipreading.video.images import read_image, tallness
 from tinylip.lipreading.video.settings import MAX_CLIP_SECONDS, Preprocessing, check_size
 
@@ -62,11 +56,11 @@ class Frames:
 
     def __iter__(self) -> Iterator[tuple[float, MatLike]]:
         if not os.path.exists(self.path):  # noqa: PTH110 (Path.exists raises on overlong names)
-            raise InputError(why_missing(self.path))
+            raise InputError(files.why_missing(self.path))
         if self.path.is_dir():
             yield from self._images()
             return
-        if self.path.suffix.lower() in IMAGE_SUFFIXES:  # OpenCV would play it as a video
+        if self.path.suffix.lower() in files.IMAGE_SUFFIXES:  # OpenCV would play it as a video
             raise InputError("it is a single image. Give a video, or the folder of a clip's frames")
         if fault := structural_fault(self.path):
             raise InputError(fault)
@@ -79,23 +73,23 @@ class Frames:
             capture.release()
 
     def _images(self) -> Iterator[tuple[float, MatLike]]:
-        _, listed = list_folder(self.path)
-        files, rate = frames_among(listed), self.settings.folder_fps
-        if not files and (video := next(filter(is_video, listed), None)):
+        _, listed = files.list_folder(self.path)
+        images, rate = files.frames_among(listed), self.settings.folder_fps
+        if not images and (video := next(filter(files.is_video, listed), None)):
             raise InputError(f"it is a folder of videos. Name the files, such as {video}")
-        if not files:
+        if not images:
             raise InputError("the folder holds no images to use as frames")
-        self.duration = len(files) / rate
+        self.duration = len(images) / rate
         self._check_length(self.duration)
         last = math.ceil(min(self.end, self.duration) * rate)
-        numbers = range(max(math.floor(self.start * rate) - 1, 0), min(last + 1, len(files)))
+        numbers = range(max(math.floor(self.start * rate) - 1, 0), min(last + 1, len(images)))
         # Mouths that another tool cropped are often as tall as the lips are open. Stretching each
         # to one size would hide just that, so all are padded to the shape of the tallest.
         tallest = 0.0
         if self.settings.crop == "none":
-            tallest = max((tallness(files[number]) for number in numbers), default=0.0)
+            tallest = max((tallness(images[number]) for number in numbers), default=0.0)
         for number in numbers:
-            pixels = read_image(files[number])
+            pixels = read_image(images[number])
             check_size(pixels.shape[1], round(tallest * pixels.shape[1]))
             if (extra := round(tallest * pixels.shape[1]) - len(pixels)) > 0:
                 pixels = np.pad(pixels, ((extra // 2, extra - extra // 2), (0, 0)), "edge")
@@ -195,6 +189,6 @@ def _timeline(
             step = interval
         time += step
         yield time, step
-    # grab() fails on a broken packet just as it does at the end. Only the end is final.
+    # grab() fails on a broken packet and at the end, but only at the end does it keep failing.
     if any(capture.grab() for _ in range(50)):
         raise InputError(f"the video is damaged after {time:.2f} s")

@@ -33,7 +33,7 @@ _per_thread = threading.local()  # a classifier keeps state while it works
 def _cascade() -> "cv2.CascadeClassifier":  # quoted, so that OpenCV 5 can import this file
     if not hasattr(_per_thread, "cascade"):
         if not hasattr(cv2, "CascadeClassifier"):
-            # No InputError: `prepare` would remember that as a fault of the video.
+            # Not an InputError, which `prepare` would store as a fault of the video.
             raise ImportError(
                 f"finding a face needs OpenCV 4, since {cv2.__version__} has no Haar cascades. "
                 "Run pip install 'opencv-python-headless<5'"
@@ -58,7 +58,7 @@ def _detect(
     """Faces of `sizes` pixels in `area` drawn at `shape`. With no votes, every window counts."""
     height, width = shape
     patch = view.shrunk(abs(area.axis) / width).sample(area, height, width)
-    patch = cv2.normalize(patch, patch, 0, 255, cv2.NORM_MINMAX)  # it passes over faint windows
+    patch = cv2.normalize(patch, patch, 0, 255, cv2.NORM_MINMAX)  # the cascade skips low contrast
     boxes = _cascade().detectMultiScale(patch, growth, votes, 0, sizes[:1] * 2, sizes[1:] * 2)
     return [
         area.then(
@@ -133,10 +133,8 @@ def _level(view: View, pose: Pose) -> Pose:
     side, share = 32, 0.8
     y, x = (np.indices((side, side), np.float32) - (side - 1) / 2) / side
     weight = np.maximum(1 - 4 * (x**2 + y**2), 0)  # an oval: hair and background say little
-    view, start = (
-        view.around(pose.centre, 0.8 * abs(pose.axis)).shrunk(share * abs(pose.axis) / side),
-        pose,
-    )
+    view = view.around(pose.centre, 0.8 * abs(pose.axis)).shrunk(share * abs(pose.axis) / side)
+    start = pose
     for _ in range(12):
         patch = _detail(view.sample(pose.then(Pose(0, share)), side, side))
         mirror = patch[:, ::-1]

@@ -1,4 +1,4 @@
-"""Single frames. Pillow reads them: OpenCV takes half a JPEG for a whole one, and says so aloud."""
+"""Single frames. Pillow reads them, because OpenCV accepts a truncated JPEG with only a warning."""
 
 import warnings
 from collections.abc import Iterator

@@ -76,9 +76,8 @@ class Mouth:
 
     def _part(self, frames: slice) -> Self:
         clip, corners, found = self.clip[frames], self.corners[frames], self.found[frames]
-        return replace(
-            self, clip=clip, corners=corners, found=found, first=self.first + frames.start
-        )
+        first = self.first + frames.start
+        return replace(self, clip=clip, corners=corners, found=found, first=first)
 
 
 def _frame_at(time: float, fps: float) -> int:
@@ -119,7 +118,7 @@ def read_mouth(
     backgrounds: int = 0,
     watch: Callable[[float, MatLike], None] | None = None,
 ) -> Mouth:
-    """The mouth from `start` to `end` seconds, gaps and all. Errors do not repeat the path.
+    """The mouth from `start` to `end` seconds, with any gaps. Errors do not name the path.
 
     `watch` is shown each whole frame that is decoded, with its time.
     """
@@ -136,7 +135,7 @@ def read_mouth(
             decoded.append(time)
             if watch:
                 watch(time, pixels)
-            if len(decoded).bit_count() == 1:  # ends on a frame in the second half
+            if len(decoded).bit_count() == 1:  # frame 1, 2, 4, ...: the last is in the second half
                 sample = time, pixels
             yield time, pixels
 

@@ -35,8 +35,8 @@ def _still_run(frames: NDArray[np.float32], pause: int) -> int:
     moving = distance > CLEAR * distance.max()
     if not moving.any():
         return len(frames)
-    # The movement is unmistakable here, but it began with the first step that stands out from
-    # both the sensor's noise and the codec's, which comes in bursts.
+    # From the first clear movement, go back to where it began: as long as each step between
+    # frames is larger than the noise of the sensor and of the codec.
     run = int(moving.argmax())
     steps = np.linalg.norm(np.diff(frames, axis=0), axis=1)  # steps[t] leads from t to t + 1
     noise = max(2.5 * np.median(steps[:pause]), FAINT * steps.max())

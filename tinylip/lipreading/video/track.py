@@ -3,7 +3,7 @@
 The cascade finds the face once. From then on a small template of the eyes and nose, which do not
 move with speech, is aligned to each frame: far steadier than detecting again, and far cheaper.
 The frames that one template follows are a *stretch*. When it ends, the face is measured on the
-mean of its aligned frames, which is free of noise, blinks and the luck of any one frame.
+mean of its aligned frames, in which noise and blinks average out.
 """
 
 from collections.abc import Iterable, Iterator
@@ -18,12 +18,12 @@ from tinylip.lipreading.video.geometry import Pose, View
 from tinylip.lipreading.video.settings import Preprocessing
 
 JAW = 0.015j  # the crop sits a little low, because it is the lower lip that moves
-UPPER_FACE = Pose(-0.08j, 0.75)  # the template's place, with the next line's shape
+UPPER_FACE = Pose(-0.08j, 0.75)  # the template's place in the face
 TEMPLATE_SHAPE = (16, 24)
 SAME_FACE, GOOD_MATCH, POOR_MATCH = 0.95, 0.85, 0.6  # correlations with the template
 STRETCH_SECONDS = 10  # bounds the patches held in memory
 SMOOTHING_SECONDS = 0.04
-JITTER = 0.002  # of the face. Smoothing moves the box no further: a real jolt must be followed
+JITTER = 0.002  # the most that smoothing moves the box, in face widths: a real jolt is followed
 PORTRAIT, PORTRAIT_SIDE = Pose(0, 1.75), 112  # the mean face, with room around it
 
 Patch = tuple[float, MatLike, NDArray[np.complex128]]  # time, pixels, the box's four corners
@@ -31,7 +31,7 @@ CORNERS = np.array([-1 - 1j, 1 - 1j, 1 + 1j, -1 + 1j]) / 2
 
 
 class Template:
-    """Lucas–Kanade alignment in its inverse form: all the linear algebra is done once."""
+    """Lucas–Kanade alignment (inverse compositional): all the linear algebra is done once."""
 
     def __init__(self, view: View, pose: Pose) -> None:
         patch = self._patch(view, pose)
@@ -86,9 +86,8 @@ class Stretch:
         self.add(time, frame, pose)
 
     def _coarse(self, frame: View, pose: Pose) -> View:
-        return frame.around(pose.point(UPPER_FACE.centre), 0.6 * abs(pose.axis)).shrunk(
-            self.spacing
-        )
+        upper_face = frame.around(pose.point(UPPER_FACE.centre), 0.6 * abs(pose.axis))
+        return upper_face.shrunk(self.spacing)
 
     def locate(self, frame: View, guess: Pose) -> tuple[Pose, float]:
         return self.template.align(self._coarse(frame, guess), guess)
@@ -110,7 +109,7 @@ class Stretch:
         pixel = settings.mouth_width * size / settings.width  # of the crop, in frame pixels
         radius = 0.6 * pixel * abs(complex(settings.width, settings.height)) + 0.12 * size
         mouth = frame.around(pose.point(face.MOUTH), radius).shrunk(pixel / 1.5)
-        self.mouths.append(mouth._replace(pixels=mouth.pixels.copy()))  # lets the frame go
+        self.mouths.append(mouth._replace(pixels=mouth.pixels.copy()))  # so the frame is freed
         self.times.append(time)
         self.poses.append(pose)
 
