@@ -41,6 +41,8 @@ def test_eval_validates_where_there_is_a_test_side(tmp_path):
         ["train", "test", "extra"],
         ["ann", "bob", "test"],
         ["train", "holdout"],
+        ["lipsTrain", "lipsTest"],
+        ["trn", "tst"],
         ["train_2023x", "test_unseen"],
         ["ann/train", "ann/test", "ann/spare"],
         ["train/ann", "train/bob", "test"],
@@ -60,6 +62,21 @@ def test_sides_inside_the_words_are_refused_with_a_third_folder(tmp_path):
 def test_people_and_words_may_have_the_names_of_sides(tmp_path):
     words = [f"{word}/1.mp4" for word in ("bus", "car", "plane", "test", "train")]
     assert set(parts_of(folders(tmp_path, ["Ann", "Dev", "Val"], words))) == {Part.NONE}
+
+
+def test_a_word_may_be_named_train_beside_a_real_split(tmp_path):
+    parts = parts_of(folders(tmp_path, ["bus", "car", "train"], ["test/1.mp4", "train/1.mp4"]))
+    assert parts == [Part.TEST, Part.TRAIN] * 3
+
+
+def test_names_that_all_hint_at_one_side_set_nothing_apart(tmp_path):
+    assert set(parts_of(table(tmp_path, "note", "12", "test day {1}/{0}.mp4"))) == {Part.NONE}
+    assert set(parts_of(folders(tmp_path, ["test_subject_1", "test_subject_2"]))) == {Part.NONE}
+
+
+def test_a_blank_split_column_leaves_the_sides_to_the_folders(tmp_path):
+    (tmp_path / "list.csv").write_text("file,label,split\ntrain/1.mp4,no,\ntest/2.mp4,no,")
+    assert parts_of(tmp_path / "list.csv") == [Part.TRAIN, Part.TEST]
 
 
 def test_a_known_layout_may_lie_in_train_and_test_folders(tmp_path):
@@ -83,6 +100,11 @@ def test_a_table_follows_the_folders_of_its_files(tmp_path):
     ("heading", "values", "cause"),
     [
         ("set", ["train", "spare"], "line 3: the split 'spare'"),
+        ("set", ["train-clean-100", "test-other"], "'set' looks like a split"),
+        ("partition", ["tr", "te"], "'partition' looks like a split"),
+        ("set", ["", "holdout"], "'set' looks like a split"),
+        ("use", ["train", "holdout"], "'use' looks like a split"),
+        ("held_out", ["no", "yes"], "'held_out' looks like a split"),
         ("is_test", ["0", "1"], "'is_test' looks like a split"),
         ("fold1,fold2", ["train,test", "test,train"], "each look like a split"),
     ],
@@ -92,6 +114,9 @@ def test_an_unclear_column_is_refused(tmp_path, heading, values, cause):
         parts_of(table(tmp_path, heading, values))
 
 
-@pytest.mark.parametrize(("heading", "values"), [("set", "12"), ("speaker", ["Val", "Dev"])])
+@pytest.mark.parametrize(
+    ("heading", "values"),
+    [("set", "12"), ("speaker", ["Val", "Dev"]), ("camera", ["dev1", "dev2"]), ("valid", "11")],
+)
 def test_other_columns_are_not_a_split(tmp_path, heading, values):
     assert set(parts_of(table(tmp_path, heading, values))) == {Part.NONE}

@@ -11,6 +11,7 @@ from tinylip.lipreading.data import grid
 from tinylip.lipreading.data.sides import (
     hints_at_split,
     parts_named,
+    sides_hinted,
     unclear_split,
     with_sides_from_folders,
 )
@@ -125,7 +126,7 @@ def _own_folders(path: Path) -> Source:
     side_level = _side_level(levels)
     parts = {} if side_level is None else parts_named(levels[side_level])
     for home in homes:  # clips at another depth are skipped, but a whole side must not be
-        if len(home) != depth and hints_at_split(home[:-1]) and not _has_side(home, levels):
+        if len(home) != depth and any(map(sides_hinted, home[:-1])) and not _has_side(home, levels):
             raise InputError(
                 f"the clips in {'/'.join(home)} look like one side of a split, but lie at another "
                 "depth than the rest. Arrange all sides alike, as SIDE/WORD/clip or "
@@ -152,14 +153,15 @@ def _side_level(levels: list[set[str]]) -> int | None:
     if len(levels) == 1:
         return None
     for level, names in enumerate(levels):
+        if names == parts_named(names).keys():
+            return level
+    for level, names in enumerate(levels):
         sides = parts_named(names)
         others = names - sides.keys()
-        if not others:
-            return level
         if level == len(levels) - 1:  # the words: "train" may be one of them, and "test" another
             suspect = len(set(sides.values())) > 1 and len(sides) >= len(others)
         else:
-            suspect = len(names) > 1 and hints_at_split(names)
+            suspect = hints_at_split(names)
         if suspect:
             raise unclear_split(sides or others, others)
     return None
@@ -167,4 +169,4 @@ def _side_level(levels: list[set[str]]) -> int | None:
 
 def _has_side(home: tuple[str, ...], levels: list[set[str]]) -> bool:
     """Whether stray clips lie in a side that has clips at the usual depth too."""
-    return any(hints_at_split([x]) and x in names for x, names in zip(home, levels, strict=False))
+    return any(sides_hinted(x) and x in names for x, names in zip(home, levels, strict=False))

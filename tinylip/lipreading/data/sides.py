@@ -23,9 +23,15 @@ SPELLINGS = {
 SIDE = re.compile(
     PADDING + "(?:" + "|".join(f"(?P<{side}>{x})" for side, x in SPELLINGS.items()) + ")" + PADDING
 )
-# Such as "test_unseen": about a split, but not plainly one side of it.
-HINT = re.compile(r"(?<![a-z])(?:train(?:ing)?|test(?:ing)?|h[eo]ld.?out)(?![a-z])")
-OR_A_TABLE = "or list the clips in a CSV file with the columns file, label and split"
+# Words that tie a name such as "lipsTest" to a side, without plainly making it that side.
+HINTS = {
+    "train": re.compile(r"\b(train|training|trainval|trn)\b|^tr$"),
+    "test": re.compile(r"\b(test|testing|tst|h[eo]ld ?out)\b|^te$"),
+}
+WAYS_OUT = (
+    "or list the clips in a CSV file with the columns file, label and split. If this is no split, "
+    "rename the folders"
+)
 
 
 @lru_cache(4096)
@@ -35,14 +41,19 @@ def side_named(name: str) -> str | None:
     return match.lastgroup if match else None
 
 
+@lru_cache(4096)
+def sides_hinted(name: str) -> frozenset[str]:
+    """The sides that a name speaks of. Val and Dev are also people, so those count for none."""
+    if side := side_named(name):
+        is_clear = side != "validation" or label_key(name) == "validation"
+        return frozenset([side] if is_clear else [])
+    words = " ".join(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+    return frozenset(side for side, hint in HINTS.items() if hint.search(words))
+
+
 def hints_at_split(names: Iterable[str]) -> bool:
-    """Val and Dev are also people, so it takes more than those."""
-    return any(
-        side_named(name) in ("train", "evaluation", "test")
-        or label_key(name) == "validation"
-        or HINT.search(label_key(name))
-        for name in names
-    )
+    """Whether the names set some things apart: test_a and b do, but test_a and test_b do not."""
+    return len(set(map(sides_hinted, names))) > 1
 
 
 def parts_named(names: Iterable[str]) -> dict[str, Part]:
@@ -57,7 +68,7 @@ def unclear_split(sides: Iterable[str], others: Iterable[str]) -> InputError:
     return InputError(
         f"the folders look like a split ({listing(sorted(sides))}), but it is not clear which side "
         f"{listing(sorted(others))} is on. Put every clip under a folder named train, val or test, "
-        f"{OR_A_TABLE}"
+        f"{WAYS_OUT}"
     )
 
 
@@ -74,7 +85,8 @@ def with_sides_from_folders(source: Source) -> Source:
         own = max((at for at, name in enumerate(path) if label_key(name) == label), default=-1)
         routes[each.name] = [name for at, name in enumerate(path) if at >= shared and at != own]
     names = {name for route in routes.values() for name in route}
-    if not hints_at_split(names):
+    hinted = {frozenset().union(*map(sides_hinted, route)) for route in routes.values()}
+    if len(hinted) < 2:
         return source
     parts = parts_named(names)
     sides = {name: next(filter(parts.__contains__, route), "") for name, route in routes.items()}

@@ -14,7 +14,13 @@ from statistics import median
 from typing import NamedTuple
 
 from tinylip.errors import InputError, listing
-from tinylip.lipreading.data.sides import parts_named, side_named, with_sides_from_folders
+from tinylip.lipreading.data.sides import (
+    hints_at_split,
+    parts_named,
+    side_named,
+    sides_hinted,
+    with_sides_from_folders,
+)
 from tinylip.lipreading.data.source import Cut, Part, Recording, Skip, Source, label_key, tidy
 
 HEADINGS = {
@@ -101,26 +107,35 @@ def _entries(path: Path) -> tuple[list[Recording | Skip], bool]:
 
 def _split_cells(rows: list[Row]) -> list[str]:
     """The column that gives each row's side, if any. Its values betray it, whatever its name."""
-    if not rows or "split" in rows[0].cells:
+    if not rows or any(row.cells.get("split") for row in rows):
         return [row.cells["split"] for row in rows]
     found = []
     for heading in rows[0].others:
-        values = Counter(filter(None, (row.others[heading] for row in rows)))
+        values = Counter(row.others[heading] for row in rows)
+        filled = values.total() - values[""]
         sides = sum(number for value, number in values.items() if side_named(value))
+        hints = sum(number for value, number in values.items() if sides_hinted(value))
         named_so = SPLIT_HEADING.search(label_key(heading))
-        people = {label_key(value) for value in values if side_named(value)} <= {"val", "dev"}
-        if sides and (named_so or (2 * sides > values.total() and not people)):
+        if sides and (named_so or (hints and 2 * sides > filled)):  # no hints: Val, Dev or dev1
             found.append(heading)
-        elif values and side_named(re.sub(r"^(is|in|for)[\W_]*", "", label_key(heading))):
+        elif (hints_at_split(values) and (named_so or 2 * hints >= filled)) or (
+            len(values) > 1 and _names_a_side(heading)
+        ):
             raise InputError(
                 f"the column {heading!r} looks like a split. Name it split, and fill it with "
-                "train, val and test"
+                "train, val and test. If it is no split, take it out"
             )
     if len(found) > 1:
         raise InputError(
             f"the columns {listing(found)} each look like a split. Name the one to use split"
         )
     return [row.others[found[0]] for row in rows] if found else []
+
+
+def _names_a_side(heading: str) -> bool:
+    """Such as is_test, holdout or train_test, over a column of flags."""
+    rest = re.sub(r"^(is|in|for)[\W_]*", "", label_key(heading))
+    return bool(side_named(rest) or re.fullmatch(r"h[eo]ldout|train(or)?test", _bare(rest)))
 
 
 def _rows(path: Path) -> Iterator[Row]:
