@@ -24,9 +24,7 @@ def export(
     from tinylip import lipreading
     from tinylip.lipreading.runs.files import RESULTS
 
-    check_new(out, overwrite)
-    if out.suffix.lower() not in (".onnx", ".safetensors"):
-        raise InputError(f"--out must end in .onnx or .safetensors, and {out} does not")
+    check_new(out, overwrite, (".onnx", ".safetensors"))
     if out.name in RESULTS and out.parent.resolve() == run.resolve():
         raise InputError(f"{out} is a part of the run. Give --out another name")
     is_onnx = out.suffix.lower() == ".onnx"

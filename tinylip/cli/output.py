@@ -1,7 +1,7 @@
 """How the commands print messages and tables, and save files."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 import typer
@@ -39,12 +39,14 @@ def print_table(rows: Sequence[Sequence[str]], numbers: range = range(0)) -> Non
     Console(markup=False, emoji=False, highlight=False).print(table)
 
 
-def check_new(file: Path, overwrite: bool) -> None:
+def check_new(file: Path, overwrite: bool, suffixes: Collection[str]) -> None:
     """Refuse, before any work, a file that cannot or must not be written."""
     if file.is_dir():
         raise InputError(f"{file} is a folder. Give the name of a file")
     if file.exists() and not overwrite:
         raise InputError(f"{file} already exists. Add --overwrite to replace it")
+    if file.suffix.lower() not in suffixes:
+        raise InputError(f"the name {file} must end in one of {', '.join(suffixes)}")
 
 
 def save(file: Path, content: bytes) -> None:

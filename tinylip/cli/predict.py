@@ -14,8 +14,6 @@ from tinylip.cli.output import say
 from tinylip.errors import InputError
 from tinylip.text import printable
 
-PICTURE_FORMS = ("png", "jpg", "jpeg", "pdf", "svg")
-
 
 def predict(
     run: options.Run,
@@ -42,16 +40,18 @@ def predict(
     """Read the lips in each video. They are cropped as the run's were, unless --crop is given."""
     from tinylip import lipreading
     from tinylip.lipreading.reports.pictures import MOST_VIDEOS, prediction_picture
+    from tinylip.lipreading.reports.subtitles import CODECS, write_subtitled
 
-    form = picture.suffix[1:].lower() if picture else ""
     if picture:
-        output.check_new(picture, overwrite)
-        if form not in PICTURE_FORMS:
-            raise InputError(f"the picture's name must end in one of {', '.join(PICTURE_FORMS)}")
+        output.check_new(picture, overwrite, (".png", ".jpg", ".jpeg", ".pdf", ".svg"))
         if len(videos) > MOST_VIDEOS:
             raise InputError(f"a picture holds up to {MOST_VIDEOS} videos, not {len(videos):,}")
     if out:
-        _check_out(out, videos, overwrite)
+        if len(videos) > 1:
+            raise InputError(f"--out saves one video, and {len(videos):,} were given")
+        if out.exists() and Path(videos[0]).exists() and out.samefile(videos[0]):
+            raise InputError(f"--out must not be {out}, the video to read")
+        output.check_new(out, overwrite, CODECS)
     model = lipreading.load_run(run, device)
     if crop or box:
         pixels = options.for_data(crop, box)["box"]
@@ -78,22 +78,9 @@ def predict(
     if as_json:
         typer.echo(json.dumps(rows, indent=2))
     if picture and pictured:
-        output.save(picture, prediction_picture(pictured, form))
+        output.save(picture, prediction_picture(pictured, picture.suffix[1:].lower()))
     if out and pictured:
-        from tinylip.lipreading.reports.subtitles import write_subtitled
-
         write_subtitled(pictured[0], model.preprocessing, out)
         say(f"Saved {printable(out)}")
     if any("error" in row for row in rows):
         raise typer.Exit(1)
-
-
-def _check_out(out: Path, videos: list[str], overwrite: bool) -> None:
-    from tinylip.lipreading.reports.subtitles import codec_for
-
-    if len(videos) > 1:
-        raise InputError(f"--out saves one video, and {len(videos):,} were given")
-    if out.exists() and Path(videos[0]).exists() and out.samefile(videos[0]):
-        raise InputError(f"--out must not be {out}, the video to read")
-    output.check_new(out, overwrite)
-    codec_for(out)

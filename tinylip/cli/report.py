@@ -8,7 +8,6 @@ from typer import Argument, Option
 from tinylip.cli import options
 from tinylip.cli.flags import with_flags
 from tinylip.cli.output import check_new, save
-from tinylip.errors import InputError
 
 
 def report(
@@ -26,8 +25,6 @@ def report(
     from tinylip.lipreading.runs.files import REPORT
 
     if out:
-        check_new(out, overwrite)
-        if out.suffix.lower() not in (".html", ".htm"):
-            raise InputError(f"--out must end in .html, and {out} does not")
+        check_new(out, overwrite, (".html", ".htm"))
     page = lipreading.report(run, data, test_only=test_only, device=device, progress=True)
     save(out or run / REPORT, with_flags(page).encode(errors="replace"))

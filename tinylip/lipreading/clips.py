@@ -7,6 +7,7 @@ import numpy as np
 from tinylip_kernels import Array
 
 ClipShape: TypeAlias = tuple[int, int, int]  # frames, height, width
+Align: TypeAlias = Literal["start", "centre", "end"]
 
 
 def resized(clip: Array, height: int, width: int) -> Array:
@@ -43,7 +44,7 @@ def standardised(clip: Array) -> Array:
     return values
 
 
-def padded(clip: Array, frames: int, align: Literal["start", "centre", "end"] = "centre") -> Array:
+def padded(clip: Array, frames: int, align: Align = "centre") -> Array:
     """Exactly `frames` frames: a short clip among frames of zeros, and a long one sped up."""
     if len(clip) >= frames:
         return resampled(clip, frames)

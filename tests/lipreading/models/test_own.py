@@ -55,7 +55,7 @@ def test_a_module_is_trained_in_place_and_reads_the_same_after_loading(
 
 
 def test_its_run_opens_only_with_a_module_that_fits(run, word_run, command):
-    with pytest.raises(InputError, match="your own LSTM, but not its code"):
+    with pytest.raises(InputError, match="your own LSTM, and a run does not store its code"):
         load_run(run.path)
     with pytest.raises(InputError, match="does not fit"):
         load_run(run.path, model=nn.Sequential(nn.Flatten(), nn.Dense(4 * 8 * 16, 6)))
@@ -93,7 +93,7 @@ def test_a_resumed_run_ends_as_if_it_had_never_stopped(run, word_data, tmp_path,
     tl.manual_seed(0)
     with pytest.raises(KeyboardInterrupt):
         train(word_data, tmp_path / "stopped", LSTM(), **QUICK)
-    with pytest.raises(InputError, match="not its code"):
+    with pytest.raises(InputError, match="does not store its code"):
         train(word_data, tmp_path / "stopped", resume=True)
     resumed = train(word_data, tmp_path / "stopped", LSTM(), resume=True)
     assert weights(resumed.model) == weights(run.model)

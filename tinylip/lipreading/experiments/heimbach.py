@@ -158,12 +158,7 @@ def _from_scratch(
         "Published: two words of LRW, 2,000 training clips, on the author's own computer. "
         "The times here are by the clock, so other work on the machine lengthens them."
     )
-    trials = {
-        (model, optimizer): [
-            Trial.of(_first_run(lab, seed, words, model, optimizer)) for seed in lab.seeds
-        ]
-        for model, optimizer in thesis
-    }
+    trials = {x: [Trial.of(_first_run(lab, seed, words, *x)) for seed in lab.seeds] for x in thesis}
     rows: list[Row] = []
     times = {}
     for (model, optimizer), seeds in trials.items():

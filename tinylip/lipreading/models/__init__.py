@@ -33,8 +33,8 @@ def recipe_for(model: str | Recipe | nn.Module) -> Recipe:
         raise TypeError(f"a model is a name, or an instance of Recipe or nn.Module, not {model!r}")
     if model.startswith(own.PREFIX):
         raise InputError(
-            f"it holds the weights of your own {model.removeprefix(own.PREFIX)}, but not its code. "
-            "In Python, make the module again and pass it as the model to `load_run` or `train`"
+            f"the model is your own {model.removeprefix(own.PREFIX)}, and a run does not store its "
+            "code. In Python, make the module again and give it to `load_run` or `train`"
         )
     name = model.strip().lower().replace("_", "-")
     if name not in MODELS:

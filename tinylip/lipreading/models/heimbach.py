@@ -11,7 +11,7 @@ import numpy as np
 
 from tinylip import nn
 from tinylip.lipreading.augment import count_to
-from tinylip.lipreading.clips import ClipShape, padded, resized, standardised, usual_length
+from tinylip.lipreading.clips import ClipShape, usual_length
 from tinylip.lipreading.models.recipe import Job, Recipe
 from tinylip.tensor import Operand, Tensor, operands
 from tinylip.training.examples import Batch
@@ -93,6 +93,7 @@ class Recurrent(Thesis):
 
     hidden: tuple[int, int]
 
+    align = "end"  # the padding comes first, so the last state has just read the last real frame
     input_note = (
         "Resize the grey frames. Subtract the clip's mean and divide by its standard deviation. "
         "Put frames of zeros before a short clip, and resample a long one in time."
@@ -100,11 +101,6 @@ class Recurrent(Thesis):
 
     def clip_shape(self, lengths: Array, height: int, width: int) -> ClipShape:
         return self.fixed_shape or (min(usual_length(lengths), MOST_FRAMES), height, width)
-
-    def inputs(self, clip: Array, clip_shape: ClipShape) -> Batch:
-        """The padding comes first, so that the last state has just read the last real frame."""
-        frames, height, width = clip_shape
-        return (padded(standardised(resized(clip, height, width)), frames, "end")[..., None],)
 
     def build(self, clip_shape: ClipShape, classes: int) -> nn.Module:
         first, second = self.hidden

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from tinylip import nn
-from tinylip.lipreading.clips import ClipShape, padded, resized, standardised, usual_length
+from tinylip.lipreading.clips import Align, ClipShape, padded, resized, standardised, usual_length
 from tinylip.lipreading.data import Dataset, Split
 from tinylip.lipreading.tasks.task import Task
 from tinylip.lipreading.tasks.words import Words
@@ -35,6 +35,7 @@ class Recipe(ABC):
 
     name: str
     task: ClassVar[Task] = Words()
+    align: ClassVar[Align] = "centre"  # where `inputs` puts a short clip among the padding
     input_names: ClassVar[tuple[str, ...]] = ("clips",)
     input_note: str = (  # tells users of an exported model what `inputs` does
         "Resize the grey frames. Subtract the clip's mean and divide by its standard deviation. "
@@ -52,7 +53,7 @@ class Recipe(ABC):
     def inputs(self, clip: Array, clip_shape: ClipShape) -> Batch:
         """The model's arguments for one uint8 clip of any size, without the batch axis."""
         frames, height, width = clip_shape
-        return (padded(standardised(resized(clip, height, width)), frames)[..., None],)
+        return (padded(standardised(resized(clip, height, width)), frames, self.align)[..., None],)
 
     def settings(self, job: Job) -> Settings:
         """The main phase's defaults, which the user's options override."""

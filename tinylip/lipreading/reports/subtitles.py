@@ -24,18 +24,14 @@ GREEN = 80, 220, 80
 MOST_LINES = 4
 
 
-def codec_for(file: Path) -> int:
-    if file.suffix.lower() not in CODECS:
-        raise InputError(f"the video's name must end in one of {listing(CODECS)}")
-    return cv2.VideoWriter.fourcc(*CODECS[file.suffix.lower()])
-
-
 def write_subtitled(prediction: Prediction, settings: Preprocessing, file: Path) -> None:
     """Write the upright video, without sound. The frames that were read get the box and words.
 
     `file` appears whole or not at all.
     """
-    codec, mouth = codec_for(file), prediction.mouth
+    if file.suffix.lower() not in CODECS:
+        raise InputError(f"the video's name must end in one of {listing(CODECS)}")
+    codec, mouth = cv2.VideoWriter.fourcc(*CODECS[file.suffix.lower()]), prediction.mouth
     frames = _at_even_times(Frames(Path(prediction.file), settings, 0.0, inf, colour=True))
     first = next(frames)
     height, width = first.shape[:2]

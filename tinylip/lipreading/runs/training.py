@@ -77,9 +77,10 @@ def train(
         raise InputError("`resume=True` keeps a run and `overwrite=True` replaces it. Choose one")
     to_device(np.zeros(1), device)  # reports a missing GPU before the videos are prepared
     team, folder = team or Team(), None if out is None else Path(out)
-    progress, written = team.leads and progress, folder if team.leads else None  # rank 0 alone
+    # With MPI, only the leading rank prints and writes.
+    progress, written = (progress, folder) if team.leads else (False, None)
     recipe = None if model is None else recipe_for(model)
-    own = None if isinstance(model, str) else recipe  # which a run's folder cannot rebuild
+    own = None if isinstance(model, str) else recipe  # a model that the user made
     source = None if init is None else _source(init, own, folder)
     as_text = {
         "model": recipe and recipe.name,
@@ -135,7 +136,7 @@ def _fit_and_score(run: Run, job: Job, source: Run | None, team: Team, progress:
 
 
 def _source(init: Run | str | os.PathLike[str], own: Recipe | None, out: Path | None) -> Run:
-    """The run to start from. It gets a copy of a user's module, so that the two share nothing."""
+    """The run to start from. A user's model is copied for it, so that the two share no weights."""
     if not isinstance(init, Run) and own and own.name not in MODELS:
         init = load_run(init, recipe=deepcopy(own))
     source = load_run(init)
@@ -175,6 +176,7 @@ def _clips(
 
 
 def _split(data: Dataset, given: object, options: StoredOptions, source: Run | None) -> Split:
+    """The `given` split if it is one; else that of `source` on the same clips; else a new one."""
     seed, test_speaker = options["seed"], options.get("test_speaker")
     split = None
     if isinstance(given, Split):
