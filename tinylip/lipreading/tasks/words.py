@@ -88,7 +88,8 @@ class Words(Task):
 
 def _refuse(options: dict[str, Any]) -> None:
     if options:
-        raise InputError(f"a model that reads single words has no use for {listing(options)}")
+        names = listing(f"`{name}`" for name in options)
+        raise InputError(f"a model that reads single words has no use for {names}")
 
 
 @dataclass(eq=False)
