@@ -108,7 +108,7 @@ def test_data_without_thumbnails_is_searched_by_its_crops(copied, tmp_path):
 
 
 def test_an_unchanged_source_is_not_searched_again(copied, monkeypatch):
-    monkeypatch.delattr(index, "joined_ids")
+    monkeypatch.delattr(index.stored, "joined_ids")
     assert prepared(copied.path.parent).footage_ids.tolist() == copied.footage_ids.tolist()
 
 

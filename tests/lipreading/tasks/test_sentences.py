@@ -99,7 +99,7 @@ def test_impossible_decoding_is_refused(run, options, message):
 
 def test_a_word_model_refuses_a_grammar(word_run, command):
     status, _, errors = command("evaluate", word_run.path, "--grammar", "grid")
-    assert (status, "no use for `grammar`" in errors) == (1, True)
+    assert (status, "no use for --grammar" in errors) == (1, True)
 
 
 def test_clips_too_short_to_spell_are_left_out_or_refused(tmp_path):
