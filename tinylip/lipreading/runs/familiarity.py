@@ -66,7 +66,8 @@ def add_overlap(result: Evaluation, run: Run, own_test: bool) -> Evaluation:
         advice = "Train again, for a split that keeps copies on one side."
     else:
         seen, checked = has_seen(run, data, indices)
-        advice = "`test_only=True` leaves them out."
+        has_test_clips = np.isin(run.split["test"], data.fingerprints).any()
+        advice = "`test_only=True` leaves them out." if has_test_clips else "Score new recordings."
         if not checked:
             notes.append(
                 "Re-encoded copies of the training clips would go unnoticed: that needs the run's "

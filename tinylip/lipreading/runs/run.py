@@ -188,7 +188,8 @@ def _read(path: Path, recipe: Recipe | None) -> Run:
         weights, _ = load_arrays(path / WEIGHTS, manifest["checksums"][WEIGHTS])
         model = recipe.build(shape, len(labels))
         model.load_state_dict(weights)
-        speakers = manifest.get("speakers")
+        if not isinstance(speakers := manifest.get("speakers"), list | None):
+            raise ValueError("the speakers are not a list of names")
         run = Run(
             recipe=recipe,
             model=model.eval(),

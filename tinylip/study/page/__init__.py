@@ -9,8 +9,8 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
-from tinylip.study.explanation import Step, Value
 from tinylip.study.page.diagram import diagram
+from tinylip.study.steps import Step, Value
 from tinylip.study.watching import Source, op_around
 
 

@@ -6,7 +6,7 @@ That order is the backward pass's own, reversed, and it needs no layout program.
 from collections.abc import Sequence
 from html import escape
 
-from tinylip.study.explanation import Step, Value
+from tinylip.study.steps import Step, Value
 
 WIDTH, HEIGHT, GAP = 176, 40, 16  # of a box, and between two
 LEAVES, OPS = 8, 8 + WIDTH + 44  # the left edges of the columns
