@@ -17,8 +17,8 @@ from climb import Problem, Step, climb
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tinylip_kernels import Array, cpu, reference
-from tinylip_kernels.cpu.tiles import add_outer, load_each, look_up, spaced, store_each
-from tinylip_kernels.cpu.vectors import item, lanes, select, splat
+from tinylip_kernels.cpu.simd.tiles import add_outer, load_each, look_up, spaced, store_each
+from tinylip_kernels.cpu.simd.vectors import item, lanes, select, splat
 from tinylip_kernels.geometry import DEAD, Shape, Window, conv_window, pool_window
 
 FOUR, EIGHT = (0,) * 4, (0,) * 8  # a tuple's length is known when compiling, so its loops unroll

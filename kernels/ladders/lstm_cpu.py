@@ -12,8 +12,8 @@ import numpy as np
 from climb import Problem, Step, climb
 
 from tinylip_kernels import Array, cpu, reference
-from tinylip_kernels.cpu import vector_math
-from tinylip_kernels.cpu.vectors import lanes, load, store
+from tinylip_kernels.cpu.simd import vector_math
+from tinylip_kernels.cpu.simd.vectors import lanes, load, store
 
 
 def sigmoid(x: Array) -> Array:

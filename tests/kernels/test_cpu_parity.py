@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 
 from tests.kernels.problems import PROBLEMS, assert_matches_reference, scattered
 from tinylip_kernels import cpu, reference
-from tinylip_kernels.cpu import picking, winograd_plan
-from tinylip_kernels.cpu.groups import grouped
+from tinylip_kernels.cpu.conv.groups import grouped
+from tinylip_kernels.cpu.conv.pooled import picking
+from tinylip_kernels.cpu.conv.winograd import tiling as winograd_plan
 from tinylip_kernels.geometry import conv_window, pool_window, recurrent_weights
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from tinylip_kernels import cpu
-from tinylip_kernels.cpu.threads import kernel
-from tinylip_kernels.cpu.vectors import item
+from tinylip_kernels.cpu.runtime.threads import kernel
+from tinylip_kernels.cpu.simd.vectors import item
 from tinylip_kernels.geometry import conv_window, pool_window
 
 WINDOW = conv_window(3, (1, 4, 4, 4, 2), (3, 3, 3, 2, 3), 1, 1, 1)

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import tinylip_kernels
-from tinylip_kernels.cpu.jit import vector_bytes
+from tinylip_kernels.cpu.runtime.jit import vector_bytes
 
 PROGRAM = """
 import numba.core.event, numpy as np
@@ -34,7 +34,7 @@ def test_the_cache_survives_damage_and_notices_changed_helpers(tmp_path):
     stored.write_bytes(b"")
     assert run() == "[0.0, 2.0] compiled"
     assert run() == "[0.0, 2.0] cached"
-    helper = package / "cpu" / "vectors.py"
+    helper = package / "cpu" / "simd" / "vectors.py"
     helper.write_text(helper.read_text().replace('fcmp_ordered("<="', 'fcmp_ordered(">="'))
     assert run() == "[-1.0, 0.0] compiled"
     assert run(cache=stored / "not a folder") == "[-1.0, 0.0] compiled"

@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_info
 
 import tinylip as tl
 from tinylip import nn, ops
-from tinylip_kernels.cpu import threads
+from tinylip_kernels.cpu.runtime import threads
 
 
 @pytest.fixture(autouse=True)
@@ -105,7 +105,7 @@ INTERRUPTED = """
 import random, signal, numpy as np, tinylip as tl
 from concurrent.futures import ThreadPoolExecutor
 from tinylip_kernels.backends import kernels_for
-from tinylip_kernels.cpu import threads
+from tinylip_kernels.cpu.runtime import threads
 
 tl.set_num_threads(2)
 w = tl.Tensor(np.ones((80, 80), "f"), requires_grad=True)

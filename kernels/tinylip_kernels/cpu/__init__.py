@@ -1,15 +1,15 @@
 """Numba kernels: the default for host arrays. The reference says what each one computes."""
 
-from .conv import conv_forward, conv_input_grad, conv_weight_grad
-from .conv_pool import conv_pool_forward, conv_pool_input_grad, conv_pool_weight_grad
-from .dense import column_sums, matmul
+from .conv.passes import conv_forward, conv_input_grad, conv_weight_grad
+from .conv.pooled.forward import conv_pool_forward, conv_pool_input_grad, conv_pool_weight_grad
+from .dense.blocks import column_sums, matmul
 from .elementwise import dropout, relu, relu_backward
 from .losses import cross_entropy, ctc
 from .norm import batch_norm_backward, batch_norm_fixed, batch_norm_forward
 from .optim import adam, rmsprop, sgd
 from .pool import avg_pool_forward, max_pool_forward
 from .pool_grad import avg_pool_backward, max_pool_backward
-from .recurrent import recurrent_backward, recurrent_forward
+from .recurrent.layer import recurrent_backward, recurrent_forward
 
 __all__ = [
     "adam",

@@ -8,10 +8,10 @@ import numpy as np
 from tinylip_kernels import Array
 from tinylip_kernels.buffers import empty
 
-from .jit import inline
-from .memory import ceil_div, flat, float_type
-from .threads import kernel
-from .vectors import item, lanes, load, select, store
+from .runtime.jit import inline
+from .runtime.memory import ceil_div, flat, float_type
+from .runtime.threads import kernel
+from .simd.vectors import item, lanes, load, select, store
 
 CHUNK = 8192  # elements per task
 

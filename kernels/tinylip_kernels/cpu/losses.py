@@ -8,11 +8,11 @@ from tinylip_kernels import Array
 from tinylip_kernels.buffers import empty
 from tinylip_kernels.geometry import HUGE, expect_range
 
-from . import vector_math
-from .jit import inline, routine
-from .memory import flat, float_type
-from .threads import kernel, share, task_count
-from .vectors import clear, item, lane_max, lane_sum, lanes, load, put, select, splat, store
+from .runtime.jit import inline, routine
+from .runtime.memory import flat, float_type
+from .runtime.threads import kernel, share, task_count
+from .simd import vector_math
+from .simd.vectors import clear, item, lane_max, lane_sum, lanes, load, put, select, splat, store
 
 EXP_COST = 200  # in multiply-adds
 

@@ -14,12 +14,12 @@ from tinylip_kernels import Array
 from tinylip_kernels.buffers import empty
 from tinylip_kernels.geometry import Running
 
-from .atomics import package
-from .jit import inline, routine
-from .memory import NOTHING, ceil_div, flat, float_type, in_place, round_up
-from .slabs import add_run
-from .threads import THREADS, driver, share, spread, tasks_for
-from .vectors import clear, item, keep_rolled, lanes, load, put, store
+from .conv.slabs import add_run
+from .runtime.atomics import package
+from .runtime.jit import inline, routine
+from .runtime.memory import NOTHING, ceil_div, flat, float_type, in_place, round_up
+from .runtime.threads import THREADS, driver, share, spread, tasks_for
+from .simd.vectors import clear, item, keep_rolled, lanes, load, put, store
 
 COST = 8  # of reading an element, in multiply-adds
 PERIODS = 128  # that one task sums. So short a sum stays accurate in float32.

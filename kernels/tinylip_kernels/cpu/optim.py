@@ -6,11 +6,11 @@ from typing import Any
 from tinylip_kernels import Array
 
 from .elementwise import chunk, for_each_chunk
-from .jit import inline
-from .memory import flat, float_type, in_place
-from .threads import kernel
-from .vector_math import flushed
-from .vectors import Vector, lanes, load, sqrt, store
+from .runtime.jit import inline
+from .runtime.memory import flat, float_type, in_place
+from .runtime.threads import kernel
+from .simd.vector_math import flushed
+from .simd.vectors import Vector, lanes, load, sqrt, store
 
 COST = 32  # of an element, in multiply-adds
 

@@ -14,12 +14,12 @@ from tinylip_kernels import Array
 from tinylip_kernels.buffers import empty
 from tinylip_kernels.geometry import DEAD, Window, pool_counts
 
-from .gemm import Matrix
-from .jit import inline
-from .memory import flat, float_type, lane_count
-from .threads import kernel, share, task_count
-from .tiles import FOUR, TWO, read
-from .vectors import (
+from .dense.gemm import Matrix
+from .runtime.jit import inline
+from .runtime.memory import flat, float_type, lane_count
+from .runtime.threads import kernel, share, task_count
+from .simd.tiles import FOUR, TWO, read
+from .simd.vectors import (
     Vector,
     add_whole,
     item,

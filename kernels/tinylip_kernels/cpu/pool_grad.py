@@ -8,12 +8,12 @@ from tinylip_kernels import Array
 from tinylip_kernels.buffers import empty
 from tinylip_kernels.geometry import Window
 
-from .jit import inline
-from .memory import ceil_div, flat, float_type
+from .conv.slabs import add_run
 from .pool import COST, POSITION, shares, span
-from .slabs import add_run
-from .threads import kernel, share, task_count
-from .vectors import clear, item, keep_rolled, lanes, load, put, store
+from .runtime.jit import inline
+from .runtime.memory import ceil_div, flat, float_type
+from .runtime.threads import kernel, share, task_count
+from .simd.vectors import clear, item, keep_rolled, lanes, load, put, store
 
 FEW = 3  # channels, up to which vectors are not worth their masks
 

@@ -17,13 +17,12 @@ from tinylip_kernels import Array
 from tinylip_kernels.buffers import empty
 from tinylip_kernels.geometry import Window
 
-from .dense import summed
-from .jit import inline
-from .memory import lane_count, round_up
-from .slabs import SLAB_SIZE, Layout, Slabs, layout, part_count, transfer
-from .threads import kernel, share
-from .tiles import NINE, TWO, add_picked, load_narrow, look_up, read, spaced, write
-from .vectors import (
+from ...dense.blocks import summed
+from ...runtime.jit import inline
+from ...runtime.memory import lane_count, round_up
+from ...runtime.threads import kernel, share
+from ...simd.tiles import NINE, TWO, add_picked, load_narrow, look_up, read, spaced, write
+from ...simd.vectors import (
     clear,
     interleave,
     item,
@@ -35,6 +34,7 @@ from .vectors import (
     select,
     store,
 )
+from ..slabs import SLAB_SIZE, Layout, Slabs, layout, part_count, transfer
 
 BLOCK = 64  # windows that go past one group of nine taps
 MOST_MEMBERS = 8

@@ -11,15 +11,15 @@ from tinylip_kernels import Array
 from tinylip_kernels.buffers import empty
 from tinylip_kernels.geometry import Shape
 
-from .dense import summed
-from .gemm import PATCHES, SINGLE, Indirect, Matrix, Panels, multiply, multiply_runs, offsets
+from ..dense.blocks import summed
+from ..dense.gemm import PATCHES, SINGLE, Indirect, Matrix, Panels, multiply, multiply_runs, offsets
+from ..runtime.jit import inline
+from ..runtime.memory import lane_count, round_up
+from ..runtime.threads import kernel, task_count
+from ..simd.vectors import clear, item, lanes, load, store
 from .groups import Groups, tabulate
-from .jit import inline
-from .memory import lane_count, round_up
 from .slabs import part_count
 from .taps import Taps, packed
-from .threads import kernel, task_count
-from .vectors import clear, item, lanes, load, store
 
 
 def convolve(y: Array, x: Array, taps: Taps, bias: Array, groups: Groups) -> None:

@@ -79,7 +79,7 @@ class DiskCache(caching.NullCache):  # type: ignore[misc]
 
 @cache
 def _source_digest() -> str:
-    here = Path(__file__).parent
+    here = Path(__file__).parents[1]
     sources = [here.parent / "geometry.py", *sorted(here.rglob("*.py"))]
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
 

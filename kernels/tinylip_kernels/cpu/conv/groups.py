@@ -18,10 +18,10 @@ import numpy as np
 from tinylip_kernels import Array
 from tinylip_kernels.geometry import Window
 
-from .gemm import PATCHES
-from .jit import routine
-from .memory import round_up
-from .vectors import item, put
+from ..dense.gemm import PATCHES
+from ..runtime.jit import routine
+from ..runtime.memory import round_up
+from ..simd.vectors import item, put
 
 
 class Groups(NamedTuple):

@@ -4,7 +4,7 @@ from math import factorial, log
 
 import numpy as np
 
-from .jit import inline
+from ..runtime.jit import inline
 from .vectors import Vector, is_single, magnitude, nearest_integer, power_of_two, select
 
 TAYLOR = np.array([1 / factorial(k) for k in range(14)])

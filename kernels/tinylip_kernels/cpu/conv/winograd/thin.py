@@ -12,16 +12,16 @@ from typing import Any
 
 from tinylip_kernels import Array
 
-from .gemm import Matrix
-from .jit import inline
-from .memory import round_up
-from .slabs import transfer
-from .threads import kernel, share
-from .tiles import write
-from .vectors import Vector, item, lanes, load, splat
-from .winograd_places import store_tiles
-from .winograd_plan import Tiling
-from .winograd_rules import PLANE, add_scaled, transform, two_outputs
+from ...dense.gemm import Matrix
+from ...runtime.jit import inline
+from ...runtime.memory import round_up
+from ...runtime.threads import kernel, share
+from ...simd.tiles import write
+from ...simd.vectors import Vector, item, lanes, load, splat
+from ..slabs import transfer
+from .places import store_tiles
+from .rules import PLANE, add_scaled, transform, two_outputs
+from .tiling import Tiling
 
 SPAN = 32  # elements of a line that are transformed at once
 BAND = 8  # tiles that wait to be pooled

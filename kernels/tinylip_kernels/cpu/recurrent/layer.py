@@ -14,13 +14,13 @@ from tinylip_kernels.backends import get_num_threads
 from tinylip_kernels.buffers import CACHE_LINE, empty
 from tinylip_kernels.geometry import GATES, STATES, Shape, recurrent_weights
 
-from .atomics import package
-from .dense import SCRATCH, product, spare_size
-from .gemm import Strided, pack_shared, transposed
-from .memory import NOTHING, ceil_div, flat, float_type, lane_count, line_start, round_up
-from .threads import WORTH_SHARING, driver, spread
+from ..dense.blocks import SCRATCH, product, spare_size
+from ..dense.gemm import Strided, pack_shared, transposed
+from ..runtime.atomics import package
+from ..runtime.memory import NOTHING, ceil_div, flat, float_type, lane_count, line_start, round_up
+from ..runtime.threads import WORTH_SHARING, driver, spread
+from ..simd.vectors import WIDE, clear, lanes, put
 from .time_loop import GROUP, GRU, NOTES, Sizes, scratch_size, steps_backward, steps_forward
-from .vectors import WIDE, clear, lanes, put
 
 GATE_COST = 64  # in multiply-adds
 LARGE = 150_000  # entries of W_hh: for a few samples, reading so many is most of a step

@@ -9,9 +9,9 @@ import numpy as np
 from tinylip_kernels import Array
 from tinylip_kernels.geometry import Window
 
-from .memory import ceil_div
-from .slabs import Slabs, grid, layout
-from .winograd_rules import PLANE
+from ...runtime.memory import ceil_div
+from ..slabs import Slabs, grid, layout
+from .rules import PLANE
 
 THIN = 8  # channels at most, for `winograd_thin.py`
 

@@ -11,17 +11,17 @@ from tinylip_kernels import Array
 from tinylip_kernels.backends import get_num_threads
 from tinylip_kernels.buffers import empty
 
-from .dense import summed
-from .gemm import Indirect, Matrix, Panels, Series, multiply, multiply_series, offsets
-from .jit import inline
-from .memory import ceil_div, lane_count, round_up
-from .slabs import part_count, transfer
-from .threads import kernel, share
-from .tiles import FOUR, read, write
-from .vectors import Vector, clear, lanes
-from .winograd_places import load_tiles
-from .winograd_plan import Tiling
-from .winograd_rules import PLANE, pitch_for, transform_band, weight_rule
+from ...dense.blocks import summed
+from ...dense.gemm import Indirect, Matrix, Panels, Series, multiply, multiply_series, offsets
+from ...runtime.jit import inline
+from ...runtime.memory import ceil_div, lane_count, round_up
+from ...runtime.threads import kernel, share
+from ...simd.tiles import FOUR, read, write
+from ...simd.vectors import Vector, clear, lanes
+from ..slabs import part_count, transfer
+from .places import load_tiles
+from .rules import PLANE, pitch_for, transform_band, weight_rule
+from .tiling import Tiling
 
 BAND = 64  # tiles in one product
 LARGEST = 1 << 21  # elements of du in one task

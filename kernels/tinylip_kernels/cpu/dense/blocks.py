@@ -7,7 +7,21 @@ import numpy as np
 from tinylip_kernels import Array
 from tinylip_kernels.buffers import empty
 
-from .atomics import package
+from ..norm import column_sums
+from ..runtime.atomics import package
+from ..runtime.jit import either_side, inline, routine
+from ..runtime.memory import NOTHING, ceil_div, flat, float_type, round_up
+from ..runtime.threads import (
+    THREADS,
+    WORTH_SHARING,
+    driver,
+    kernel,
+    share,
+    spread,
+    task_count,
+    tasks_for,
+)
+from ..simd.vectors import WIDE, clear, lane_sum, lanes, load, load_wide, put, splat, store
 from .gemm import (
     DEPTH_BLOCK,
     Indirect,
@@ -21,11 +35,6 @@ from .gemm import (
     strided,
     transposed,
 )
-from .jit import either_side, inline, routine
-from .memory import NOTHING, ceil_div, flat, float_type, round_up
-from .norm import column_sums
-from .threads import THREADS, WORTH_SHARING, driver, kernel, share, spread, task_count, tasks_for
-from .vectors import WIDE, clear, lane_sum, lanes, load, load_wide, put, splat, store
 
 __all__ = ["column_sums", "matmul"]
 

@@ -11,11 +11,11 @@ import numpy as np
 from tinylip_kernels import Array
 from tinylip_kernels.geometry import Window
 
-from .gemm import PACK_COST, Panels, Strided, offsets, pack_rows
-from .jit import inline
-from .memory import flat, lane_count, on_line, round_up
-from .threads import kernel, share, task_count
-from .vectors import lanes
+from ..dense.gemm import PACK_COST, Panels, Strided, offsets, pack_rows
+from ..runtime.jit import inline
+from ..runtime.memory import flat, lane_count, on_line, round_up
+from ..runtime.threads import kernel, share, task_count
+from ..simd.vectors import lanes
 
 
 class Taps(NamedTuple):

@@ -16,10 +16,10 @@ import numpy as np
 
 from tinylip_kernels import Array
 
-from .gemm import Matrix, offsets
-from .jit import either_side, inline, routine
-from .tiles import FOUR, load_each, read, spaced, store_each
-from .vectors import Vector, item, lanes
+from ...dense.gemm import Matrix, offsets
+from ...runtime.jit import either_side, inline, routine
+from ...simd.tiles import FOUR, load_each, read, spaced, store_each
+from ...simd.vectors import Vector, item, lanes
 
 WEIGHT_RULE = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]])
 OUTER_RULE = ((0, 2, -1), (1, 2, 1), (2, 1, -1), (1, 3, -1))  # d[first] + sign·d[second]

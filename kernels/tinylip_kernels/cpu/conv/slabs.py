@@ -14,8 +14,8 @@ import numpy as np
 from tinylip_kernels import Array
 from tinylip_kernels.geometry import Shape, Window
 
-from .jit import inline, routine
-from .vectors import clear, copy, item, keep_rolled, lanes, load, splat, store
+from ..runtime.jit import inline, routine
+from ..simd.vectors import clear, copy, item, keep_rolled, lanes, load, splat, store
 
 SLAB_SIZE = 40_000  # elements: with the weights beside it, a slab should stay in the L2 cache
 SLAB_ROWS = 4096

@@ -13,14 +13,15 @@ from tinylip_kernels import Array
 from tinylip_kernels.buffers import empty
 from tinylip_kernels.geometry import Shape, Window, can_fuse
 
-from . import picking, sparse, winograd
-from .gemm import SINGLE, Indirect, Matrix, multiply_runs, panels
-from .memory import bias_or_zeros, ceil_div, flat, float_type, lane_count, round_up
-from .pool import pool_members
-from .slabs import Slabs, layout, transfer
-from .taps import packed, taps_of
-from .threads import kernel, share, task_count
-from .winograd_plan import tile
+from ...dense.gemm import SINGLE, Indirect, Matrix, multiply_runs, panels
+from ...pool import pool_members
+from ...runtime.memory import bias_or_zeros, ceil_div, flat, float_type, lane_count, round_up
+from ...runtime.threads import kernel, share, task_count
+from ..slabs import Slabs, layout, transfer
+from ..taps import packed, taps_of
+from ..winograd import forward as winograd
+from ..winograd.tiling import tile
+from . import picking, sparse
 
 BYTE = np.dtype(np.uint8)
 

@@ -4,11 +4,11 @@ import numpy as np
 
 from tinylip_kernels import Array
 
-from .gemm import Matrix
-from .jit import inline, routine
-from .pool import pool_members
-from .vectors import item, keep_rolled, lanes, load, store
-from .winograd_plan import Tiling
+from ...dense.gemm import Matrix
+from ...pool import pool_members
+from ...runtime.jit import inline, routine
+from ...simd.vectors import item, keep_rolled, lanes, load, store
+from .tiling import Tiling
 
 
 @inline

@@ -18,13 +18,13 @@ import numpy as np
 from tinylip_kernels import Array
 from tinylip_kernels.geometry import GATES
 
-from .gemm import Indirect, Matrix, multiply_shared, panels
-from .jit import either_side, inline, routine
-from .memory import round_up
-from .threads import share
-from .tiles import FOUR, SIX, THREE, read, write
-from .vector_math import flushed, sigmoid, tanh
-from .vectors import WIDE, clear, copy, lanes, load, load_wide, put, splat, store
+from ..dense.gemm import Indirect, Matrix, multiply_shared, panels
+from ..runtime.jit import either_side, inline, routine
+from ..runtime.memory import round_up
+from ..runtime.threads import share
+from ..simd.tiles import FOUR, SIX, THREE, read, write
+from ..simd.vector_math import flushed, sigmoid, tanh
+from ..simd.vectors import WIDE, clear, copy, lanes, load, load_wide, put, splat, store
 
 RNN, GRU, LSTM = GATES["rnn"], GATES["gru"], GATES["lstm"]  # a cell is known by its gates
 NOTES = {"rnn": 1, "gru": 4, "lstm": 6}  # h; or r, z, qₙ, n; or i, f, g, o, the old c, tanh c

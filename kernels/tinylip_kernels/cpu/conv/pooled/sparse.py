@@ -19,14 +19,13 @@ from tinylip_kernels import Array
 from tinylip_kernels.buffers import empty
 from tinylip_kernels.geometry import Window
 
-from .dense import summed
-from .gemm import MANY_REGISTERS
-from .jit import inline
-from .memory import lane_count, on_line, round_up
-from .slabs import Layout, Slabs, layout, open_samples, part_count, sample_groups, transfer
-from .threads import kernel, share
-from .tiles import NINE, add_each, add_outer, load_narrow, look_up, spaced, store_each
-from .vectors import (
+from ...dense.blocks import summed
+from ...dense.gemm import MANY_REGISTERS
+from ...runtime.jit import inline
+from ...runtime.memory import lane_count, on_line, round_up
+from ...runtime.threads import kernel, share
+from ...simd.tiles import NINE, add_each, add_outer, load_narrow, look_up, spaced, store_each
+from ...simd.vectors import (
     clear,
     copy,
     item,
@@ -38,6 +37,7 @@ from .vectors import (
     put,
     splat,
 )
+from ..slabs import Layout, Slabs, layout, open_samples, part_count, sample_groups, transfer
 
 GROUP = NINE  # vectors that are held at once: 3×3 and 3×3×3 patches fill whole groups
 RESIDENT = 24_000  # bytes that can be counted on to stay in the L1 cache

@@ -11,8 +11,8 @@ from numba import types
 
 from tinylip_kernels import Array
 
-from .jit import inline
-from .llvm import INDEX, Emitter, VectorType, nothing, primitive, vector_of
+from ..runtime.jit import inline
+from ..runtime.llvm import INDEX, Emitter, VectorType, nothing, primitive, vector_of
 
 ONE, TWO, THREE, FOUR, SIX, EIGHT, NINE = ((0,) * count for count in (1, 2, 3, 4, 6, 8, 9))
 

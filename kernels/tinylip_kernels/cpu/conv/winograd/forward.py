@@ -6,16 +6,25 @@ import numpy as np
 
 from tinylip_kernels import Array
 
-from . import winograd_thin
-from .gemm import MANY_REGISTERS, Indirect, Matrix, Panels, Series, multiply, multiply_runs, offsets
-from .memory import ceil_div, lane_count, on_line, round_up
-from .slabs import transfer
-from .taps import Taps, pack_taps
-from .threads import kernel, share, task_count
-from .vectors import clear, lanes, load
-from .winograd_places import store_tiles
-from .winograd_plan import Tiling
-from .winograd_rules import PLANE, block_of, pitch_for, restore, transform_band, weight_rule
+from ...dense.gemm import (
+    MANY_REGISTERS,
+    Indirect,
+    Matrix,
+    Panels,
+    Series,
+    multiply,
+    multiply_runs,
+    offsets,
+)
+from ...runtime.memory import ceil_div, lane_count, on_line, round_up
+from ...runtime.threads import kernel, share, task_count
+from ...simd.vectors import clear, lanes, load
+from ..slabs import transfer
+from ..taps import Taps, pack_taps
+from . import thin as winograd_thin
+from .places import store_tiles
+from .rules import PLANE, block_of, pitch_for, restore, transform_band, weight_rule
+from .tiling import Tiling
 
 
 def convolve(

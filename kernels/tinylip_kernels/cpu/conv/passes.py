@@ -14,11 +14,13 @@ from tinylip_kernels import Array
 from tinylip_kernels.buffers import empty
 from tinylip_kernels.geometry import Window
 
-from . import padded, unpadded, winograd, winograd_grad
+from ..runtime.memory import bias_or_zeros, flat, float_type, lane_count
+from . import padded, unpadded
 from .groups import Groups, grouped
-from .memory import bias_or_zeros, flat, float_type, lane_count
 from .taps import Taps, backwards, taps_of
-from .winograd_plan import tile
+from .winograd import forward as winograd
+from .winograd import weight_grad as winograd_grad
+from .winograd.tiling import tile
 
 FEW_CHANNELS = 4  # up to here, a padded copy costs less than finding the taps that miss
 NO_WINNERS = np.empty(0, np.uint8)

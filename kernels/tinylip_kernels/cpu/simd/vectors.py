@@ -15,7 +15,16 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin
 
-from .llvm import INDEX, INT32, Emitter, VectorType, nothing, primitive, register, vector_of
+from ..runtime.llvm import (
+    INDEX,
+    INT32,
+    Emitter,
+    VectorType,
+    nothing,
+    primitive,
+    register,
+    vector_of,
+)
 
 Vector: TypeAlias = Any  # in annotations; compiled code sees a VectorType
 WIDE = 4

@@ -8,8 +8,8 @@ from tinylip_kernels import Array
 from tinylip_kernels.buffers import empty
 from tinylip_kernels.geometry import Shape, Window
 
-from .dense import summed
-from .gemm import (
+from ..dense.blocks import summed
+from ..dense.gemm import (
     PATCHES,
     SINGLE,
     Indirect,
@@ -22,11 +22,11 @@ from .gemm import (
     pack,
     panels,
 )
-from .memory import round_up
+from ..runtime.memory import round_up
+from ..runtime.threads import kernel, share, task_count
+from ..simd.vectors import clear, lanes
 from .slabs import Slabs, add_run, layout, open_samples, part_count, sample_groups, transfer
 from .taps import Taps, backwards, packed
-from .threads import kernel, share, task_count
-from .vectors import clear, lanes
 
 
 def convolve(y: Array, x: Array, taps: Taps, bias: Array, window: Window, batch: int) -> None:

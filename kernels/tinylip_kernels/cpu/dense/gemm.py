@@ -15,11 +15,11 @@ import numpy as np
 from tinylip_kernels import Array
 from tinylip_kernels.buffers import copied
 
-from .atomics import package
-from .jit import cpu_features, inline, routine, vector_bytes
-from .memory import ceil_div, round_up
-from .threads import THREADS, share, spread, tasks_for
-from .tiles import (
+from ..runtime.atomics import package
+from ..runtime.jit import cpu_features, inline, routine, vector_bytes
+from ..runtime.memory import ceil_div, round_up
+from ..runtime.threads import THREADS, share, spread, tasks_for
+from ..simd.tiles import (
     EIGHT,
     FOUR,
     NINE,
@@ -38,7 +38,7 @@ from .tiles import (
     transpose_square,
     zero_tile,
 )
-from .vectors import item, keep_rolled, lanes, load, put, splat, store
+from ..simd.vectors import item, keep_rolled, lanes, load, put, splat, store
 
 # Tile shapes, as tuples whose lengths are the rows and the vectors per row. The sums and
 # their operands must fit in the registers: 32 with AVX-512 or NEON, otherwise 16.

@@ -1,0 +1,1 @@
+"""The gradients of a convolution that is fused with a max pool."""

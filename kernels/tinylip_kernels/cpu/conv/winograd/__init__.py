@@ -1,0 +1,1 @@
+"""Winograd's method for 3×3 and 3×3×3 kernels. Start at `rules.py`."""

@@ -1,0 +1,1 @@
+"""RNN, LSTM and GRU layers. Start at `layer.py`."""

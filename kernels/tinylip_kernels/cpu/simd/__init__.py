@@ -1,0 +1,1 @@
+"""SIMD vectors, and tiles of them in registers, as values in Numba."""
