@@ -1,8 +1,8 @@
 """Output sizes, padding and shape validation, for every back end.
 
-Kernels see three spatial axes, (T, H, W). One and two dimensions are folded into these with axes
-of size one: (L,) becomes (L, 1, 1), and (H, W) becomes (H, 1, W). Kernels share out their work
-along the first axis and read runs along the last, so neither is left short.
+Kernels are 3D, so (N, L, C) is viewed as (N, L, 1, 1, C), and (N, H, W, C) as (N, H, 1, W, C). That
+is called *folding*. The ones go in the middle because kernels split the first axis among threads,
+and read contiguous memory along the last.
 """
 
 from functools import lru_cache
@@ -18,8 +18,8 @@ Shape: TypeAlias = tuple[int, ...]
 PerAxis: TypeAlias = int | tuple[int, ...]
 Running: TypeAlias = tuple[Array, Array, float] | None  # batch norm's mean, variance and momentum
 
-DEAD = 255  # the winner of a fused pooling window in which ReLU let nothing through
-HUGE = 1e6  # CTC adds up logits beyond ±HUGE apart from the others, which they would round away
+DEAD = 255  # in place of the argmax of a fused pooling window whose result ReLU set to zero
+HUGE = 1e6  # CTC sums logits beyond ±HUGE separately, or rounding would erase the small ones
 GATES = {"rnn": 1, "lstm": 4, "gru": 3}  # blocks of H columns in a cell's weights
 STATES = {"rnn": 1, "lstm": 2, "gru": 1}  # vectors that it carries: h, and the LSTM's c
 
@@ -48,7 +48,7 @@ class Window(NamedTuple):
 
 
 def fold(values: Shape, unit: int = 1) -> Shape:
-    """Spread one, two or three per-axis values over three axes."""
+    """(L,) → (L, unit, unit), and (H, W) → (H, unit, W). Three values stay as they are."""
     first, *rest = values
     return (first, *[unit] * (2 - len(rest)), *rest)
 
@@ -127,13 +127,14 @@ def pool_window(
 
 @lru_cache(maxsize=1024)
 def can_fuse(pool: Window) -> bool:
-    """Whether the windows are whole, do not overlap, and can name their winner in one byte."""
+    """Whether the windows are whole, do not overlap, and have an argmax that fits in one byte."""
     whole = not any(pool.padding) and all(map(int.__le__, pool.reach, pool.size))
     return whole and all(map(int.__ge__, pool.stride, pool.kernel)) and prod(pool.kernel) < DEAD
 
 
 def pool_counts(pool: Window) -> Array:
-    """What each average divides by, shaped like `pool.out`. Padding counts; overhang does not."""
+    """What each average divides by, shaped like `pool.out`. Padding counts, but not the part
+    of a window that `ceil_mode` lets hang beyond it."""
     frames, rows, columns = (
         np.minimum(kernel, size + 2 * padding - stride * np.arange(out))
         for size, kernel, stride, _, padding, out in zip(*pool, strict=True)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tinylip_kernels import cpu
-from tinylip_kernels.cpu.runtime.threads import kernel
+from tinylip_kernels.cpu.runtime.tasks import Job, kernel
 from tinylip_kernels.cpu.simd.vectors import item
 from tinylip_kernels.geometry import conv_window, pool_window
 
@@ -77,8 +77,8 @@ def test_read_only_and_broadcast_inputs_work():
 @pytest.mark.skipif(os.environ.get("NUMBA_BOUNDSCHECK") != "1", reason="bounds are not checked")
 def test_the_bounds_check_catches_a_stray_read():
     @kernel
-    def stray(task, worker, array):
+    def stray(task, array):
         array[0] = item(array, len(array))
 
     with pytest.raises(IndexError, match="out of bounds"):
-        stray(0, 1, ones(4))
+        stray(Job(1, work=0), ones(4))

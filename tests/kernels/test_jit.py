@@ -45,8 +45,7 @@ def test_no_kernel_leaves_its_arrays_at_the_other_vector_width():
     """The parity tests again, with every access checked, and the tiles of another processor."""
     width = "32" if vector_bytes() == 64 else "64"
     environment = {**os.environ, "NUMBA_BOUNDSCHECK": "1", "TINYLIP_VECTOR_BYTES": width}
-    tests = [
-        str(Path(__file__).with_name(name)) for name in ("test_cpu_parity.py", "test_guards.py")
-    ]
+    names = "test_cpu_parity.py", "test_routes.py", "test_guards.py"
+    tests = [str(Path(__file__).with_name(name)) for name in names]
     command = [sys.executable, "-m", "pytest", "-q", "-x", "-k", "not float64", *tests]
     subprocess.run(command, env=environment, check=True)

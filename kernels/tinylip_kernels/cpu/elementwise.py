@@ -1,6 +1,6 @@
 """ReLU and dropout. Memory is the limit, so each is one pass, shared among the threads."""
 
-from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -10,20 +10,22 @@ from tinylip_kernels.buffers import empty
 
 from .runtime.jit import inline
 from .runtime.memory import ceil_div, flat, float_type
-from .runtime.threads import kernel
-from .simd.vectors import item, lanes, load, select, store
+from .runtime.tasks import Job, Task, kernel
+from .simd.vectors import item, lanes, load, put, select, store
 
 CHUNK = 8192  # elements per task
 
 
-def for_each_chunk(body: Callable[..., None], size: int, *arguments: Any, cost: int = 8) -> None:
-    """`cost` is that of an element, in multiply-adds."""
-    body(cost * size, ceil_div(size, CHUNK), *arguments)
+@lru_cache(maxsize=256)
+def in_chunks(size: int, cost: int = 8) -> Job:
+    """A job with a task for each chunk of an array. An element costs `cost` multiply-adds."""
+    return Job(ceil_div(size, CHUNK), cost * size, tasks=ceil_div(size, CHUNK))
 
 
 @inline
-def chunk(task: int, array: Array) -> tuple[int, int]:
-    return task * CHUNK, min((task + 1) * CHUNK, len(array))
+def chunk(task: Task, array: Array, step: int) -> range:
+    """Every `step`-th position in this task's chunk of the array."""
+    return range(task.number * CHUNK, min((task.number + 1) * CHUNK, len(array)), step)
 
 
 def relu(x: Array) -> Array:
@@ -33,38 +35,34 @@ def relu(x: Array) -> Array:
 def relu_backward(dy: Array, y: Array) -> Array:
     dtype = float_type(y)
     dx = empty(y.shape, dtype)
-    arrays = flat("dy", dy, y.shape, dtype), flat("y", y, y.shape, dtype)
-    for_each_chunk(_where_positive, dx.size, dx.ravel(), *arrays)
+    dy, y = flat("dy", dy, y.shape, dtype), flat("y", y, y.shape, dtype)
+    _relu_backward(in_chunks(dx.size), dx.ravel(), dy, y)
     return dx
 
 
 @kernel
-def _where_positive(task: int, _: int, out: Array, values: Array, signs: Array) -> None:
-    first, end = chunk(task, out)
-    for at in range(first, end, lanes(out)):
-        left = end - at
-        store(out, at, left, select(load(signs, at, left) <= 0, 0, load(values, at, left)))
+def _relu_backward(task: Task, dx: Array, dy: Array, y: Array) -> None:
+    for at in chunk(task, dx, lanes(dx)):
+        left = len(dx) - at
+        store(dx, at, left, select(load(y, at, left) <= 0, 0, load(dy, at, left)))
 
 
 def dropout(x: Array, key: Array, p: float) -> Array:
     dtype = float_type(x)
     y = empty(x.shape, dtype)
-    arrays = y.ravel(), flat("x", x, x.shape, dtype), flat("the key", key, (2,), np.uint32)
-    scale, zero = dtype.type(1 / (1 - p)), dtype.type(0)
-    for_each_chunk(_dropout, y.size, *arrays, np.uint32(int(p * 2**32)), scale, zero)
+    x, key = flat("x", x, x.shape, dtype), flat("the key", key, (2,), np.uint32)
+    threshold, scale = np.uint32(int(p * 2**32)), dtype.type(1 / (1 - p))
+    _dropout(in_chunks(y.size), y.ravel(), x, key, threshold, scale)
     return y
 
 
 @kernel
-def _dropout(
-    task: int, _: int, y: Array, x: Array, key: Array, threshold: Any, scale: float, zero: float
-) -> None:
-    first, end = chunk(task, y)
-    offset, salt = key[0], key[1]
-    for at in range(first, end):  # simple enough that LLVM vectorises it
+def _dropout(task: Task, y: Array, x: Array, key: Array, threshold: Any, scale: Any) -> None:
+    offset, salt, zero = key[0], key[1], y.dtype.type(0)
+    for at in chunk(task, y, 1):  # simple enough that LLVM vectorises it
         noise = _scramble(np.uint32(_scramble(np.uint32(np.uint32(at) + offset)) ^ salt))
         kept = item(x, at) * scale
-        y[np.uint64(at)] = kept if noise >= threshold else zero
+        put(y, at, kept if noise >= threshold else zero)
 
 
 @inline

@@ -1,6 +1,7 @@
 """Cross-entropy and CTC: each sample's loss and its gradient in one call."""
 
 from math import exp, inf, log, nan
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from tinylip_kernels.geometry import HUGE, expect_range
 
 from .runtime.jit import inline, routine
 from .runtime.memory import flat, float_type
-from .runtime.threads import kernel, share, task_count
+from .runtime.tasks import Job, Task, kernel
 from .simd import vector_math
 from .simd.vectors import clear, item, lane_max, lane_sum, lanes, load, put, select, splat, store
 
@@ -18,33 +19,24 @@ EXP_COST = 200  # in multiply-adds
 
 
 def cross_entropy(logits: Array, labels: Array, smoothing: float) -> tuple[Array, Array]:
-    (batch, classes), dtype = logits.shape, float_type(logits)
-    arrays = flat("logits", logits, logits.shape, dtype), flat("labels", labels, (batch,), np.int64)
+    (batch, _), dtype = logits.shape, float_type(logits)
     losses, gradient = np.empty(batch, dtype), empty(logits.shape, dtype)
-    work = 32 * logits.size
-    tasks = task_count(batch, work)
-    _cross_entropy(work, tasks, tasks, losses, gradient.ravel(), *arrays, classes, float(smoothing))
+    logits = flat("logits", logits, logits.shape, dtype)
+    labels, job = flat("labels", labels, (batch,), np.int64), Job(batch, 32 * logits.size)
+    _cross_entropy(job, losses, gradient.ravel(), logits, labels, float(smoothing))
     return losses, gradient
 
 
 @kernel
 def _cross_entropy(
-    task: int,
-    _: int,
-    tasks: int,
-    losses: Array,
-    gradient: Array,
-    logits: Array,
-    labels: Array,
-    classes: int,
-    smoothing: float,
+    task: Task, losses: Array, gradient: Array, logits: Array, labels: Array, smoothing: float
 ) -> None:
-    first, end = share(task, tasks, len(labels))
-    for n in range(first, end):
+    classes = len(logits) // len(labels)
+    for n in task.items:
         at, label = n * classes, min(max(labels[n], 0), classes - 1)
         peak, log_total = _softmax(gradient, logits, at, classes)
-        surprise = log_total - _gap(logits[at + label], peak)
-        loss = (1 - smoothing) * surprise if smoothing < 1 else 0.0
+        minus_log_p = log_total - _gap(logits[at + label], peak)
+        loss = (1 - smoothing) * minus_log_p if smoothing < 1 else 0.0
         gradient[at + label] -= 1 - smoothing
         if smoothing:  # otherwise a class masked with a logit of −∞ costs nothing
             for c in range(at, at + classes):
@@ -55,7 +47,7 @@ def _cross_entropy(
 
 @routine
 def _softmax(out: Array, logits: Array, at: int, classes: int) -> tuple[float, float]:
-    """Write one row's softmax. Its logarithm is the logit minus the two numbers returned."""
+    """Write one row's softmax. Returns peak and log_total: its log is logit − peak − log_total."""
     step, end = lanes(out), at + classes
     peaks, whole = splat(out, item(logits, at)), end - classes % step
     for c in range(at, whole, step):
@@ -98,44 +90,27 @@ def ctc(
     expect_range("input lengths", frames, 0, steps)
     expect_range("target lengths", letters, 0, longest)
     losses, gradient = np.empty(batch, dtype), empty(logits.shape, dtype)
-    states = 2 * longest + 1
-    arrays = losses, gradient.ravel(), flat("logits", logits, logits.shape, dtype)
-    settings = labels, frames, letters, steps, classes, longest, int(blank)
-    scratch = (3 * steps + 6) * states, np.dtype(np.float64)
-    _ctc(
-        EXP_COST * batch * steps * (3 * states + classes),
-        batch,
-        *arrays,
-        *settings,
-        scratch=scratch,
-    )
+    logits, states = flat("logits", logits, logits.shape, dtype), 2 * longest + 1
+    work = EXP_COST * batch * steps * (3 * states + classes)
+    scratch = states, states, states, 3 * (steps + 1) * states
+    job = Job(batch, work, scratch, np.dtype(np.float64), tasks=batch)
+    sizes = steps, classes, longest, int(blank)
+    _ctc(job, losses, gradient.ravel(), logits, (labels, frames, letters), sizes)
     return losses, gradient
 
 
 @kernel
 def _ctc(
-    n: int,
-    worker: int,
-    losses: Array,
-    gradient: Array,
-    logits: Array,
-    labels: Array,
-    input_lengths: Array,
-    target_lengths: Array,
-    steps: int,
-    classes: int,
-    longest: int,
-    blank: int,
-    scratches: Array,
+    task: Task, losses: Array, gradient: Array, logits: Array, targets: Any, sizes: Any
 ) -> None:
-    """The forward recursion, and backpropagation through it. Odd states are letters.
+    """One sample's forward recursion, and backpropagation through it. Odd states are letters.
 
-    As in the reference, each log α is the sum of a huge part and a small part, both float64.
+    As in the reference, each log α is the sum of a huge part and a small part. Of the paths in
+    state s at frame t, shares[3·(t·states + s) + back] came from state s − back.
     """
-    frames, states = input_lengths[n], 2 * target_lengths[n] + 1
-    target, huge = labels[n * longest :], scratches[worker]
-    small, occupancy = huge[states:], huge[2 * states :]
-    shares = huge[3 * states :]  # of state s at frame t, from s − back: at 3·(t·states + s) + back
+    (labels, input_lengths, target_lengths), (steps, classes, longest, blank) = targets, sizes
+    (huge, small, occupancy, shares), n = task.scratch, task.number
+    target, frames, states = labels[n * longest :], input_lengths[n], 2 * target_lengths[n] + 1
 
     for s in range(states):  # before the first frame, all paths wait in the first blank
         huge[s] = small[s] = -inf if s else 0.0

@@ -1,15 +1,14 @@
 """Optimizer updates. Each reads and writes every array once."""
 
-from functools import lru_cache
 from typing import Any
 
 from tinylip_kernels import Array
 
-from .elementwise import chunk, for_each_chunk
+from .elementwise import chunk, in_chunks
 from .runtime.jit import inline
 from .runtime.memory import flat, float_type, in_place
-from .runtime.threads import kernel
-from .simd.vector_math import flushed
+from .runtime.tasks import Task, kernel
+from .simd.vector_math import flush_subnormal
 from .simd.vectors import Vector, lanes, load, sqrt, store
 
 COST = 32  # of an element, in multiply-adds
@@ -25,28 +24,18 @@ def sgd(
     weight_decay: float,
 ) -> None:
     settings = lr.item(), float(momentum), bool(nesterov), float(weight_decay)
-    _update(_sgd, settings, grad, weight, velocity)
+    _sgd(in_chunks(weight.size, COST), _checked(grad, weight, velocity), settings)
 
 
 @kernel
-def _sgd(
-    task: int,
-    _: int,
-    grads: Array,
-    weights: Array,
-    velocities: Array,
-    lr: float,
-    momentum: float,
-    nesterov: bool,
-    weight_decay: float,
-) -> None:
-    first, end = chunk(task, weights)
-    for at in range(first, end, lanes(weights)):
-        left = end - at
+def _sgd(task: Task, arrays: tuple[Array, ...], settings: Any) -> None:
+    (grads, weights, velocities), (lr, momentum, nesterov, weight_decay) = arrays, settings
+    for at in chunk(task, weights, lanes(weights)):
+        left = len(weights) - at
         weight = load(weights, at, left)
-        grad = _decayed(load(grads, at, left), weight, weight_decay)
+        grad = _with_decay(load(grads, at, left), weight, weight_decay)
         if momentum:
-            velocity = _decay(velocities, at, left, momentum, grad)
+            velocity = _accumulate(velocities, at, left, momentum, grad)
             grad = grad + momentum * velocity if nesterov else velocity
         store(weights, at, left, weight - lr * grad)
 
@@ -61,27 +50,17 @@ def rmsprop(
     weight_decay: float,
 ) -> None:
     settings = lr.item(), float(alpha), float(eps), float(weight_decay)
-    _update(_rmsprop, settings, grad, weight, square)
+    _rmsprop(in_chunks(weight.size, COST), _checked(grad, weight, square), settings)
 
 
 @kernel
-def _rmsprop(
-    task: int,
-    _: int,
-    grads: Array,
-    weights: Array,
-    squares: Array,
-    lr: float,
-    alpha: float,
-    eps: float,
-    weight_decay: float,
-) -> None:
-    first, end = chunk(task, weights)
-    for at in range(first, end, lanes(weights)):
-        left = end - at
+def _rmsprop(task: Task, arrays: tuple[Array, ...], settings: Any) -> None:
+    (grads, weights, squares), (lr, alpha, eps, weight_decay) = arrays, settings
+    for at in chunk(task, weights, lanes(weights)):
+        left = len(weights) - at
         weight = load(weights, at, left)
-        grad = _decayed(load(grads, at, left), weight, weight_decay)
-        square = _decay(squares, at, left, alpha, (1 - alpha) * grad * grad)
+        grad = _with_decay(load(grads, at, left), weight, weight_decay)
+        square = _accumulate(squares, at, left, alpha, (1 - alpha) * grad * grad)
         store(weights, at, left, weight - lr * grad / (sqrt(square) + eps))
 
 
@@ -97,72 +76,44 @@ def adam(
     weight_decay: float,
     decoupled: bool,
 ) -> None:
-    count = step.item() + 1
-    settings = _adam_settings(count, lr.item(), *betas, eps, weight_decay, decoupled)
-    _update(_adam, settings, grad, weight, mean, square)
+    count, rate, beta1, beta2 = step.item() + 1, lr.item(), float(betas[0]), float(betas[1])
+    # The bias corrections are the same for every element, so they fold into two factors.
+    corrections = rate / (1 - beta1**count), (1 - beta2**count) ** -0.5
+    decay = (float(1 - rate * weight_decay), 0.0) if decoupled else (1.0, float(weight_decay))
+    settings = beta1, beta2, float(eps), *corrections, *decay
+    _adam(in_chunks(weight.size, COST), _checked(grad, weight, mean, square), settings)
     step[0] = count
 
 
-@lru_cache(maxsize=16)
-def _adam_settings(
-    count: int,
-    rate: float,
-    beta1: float,
-    beta2: float,
-    eps: float,
-    weight_decay: float,
-    decoupled: bool,
-) -> tuple[float, ...]:
-    """The bias corrections are the same for every element, so they fold into two factors."""
-    factors = rate / (1 - beta1**count), (1 - beta2**count) ** -0.5
-    decay = (1 - rate * weight_decay, 0) if decoupled else (1, weight_decay)
-    return tuple(map(float, (beta1, beta2, eps, *factors, *decay)))
-
-
 @kernel
-def _adam(
-    task: int,
-    _: int,
-    grads: Array,
-    weights: Array,
-    means: Array,
-    squares: Array,
-    beta1: float,
-    beta2: float,
-    eps: float,
-    step_size: float,
-    root_factor: float,
-    shrink: float,
-    weight_decay: float,
-) -> None:
-    first, end = chunk(task, weights)
-    for at in range(first, end, lanes(weights)):
-        left = end - at
+def _adam(task: Task, arrays: tuple[Array, ...], settings: Any) -> None:
+    grads, weights, means, squares = arrays
+    beta1, beta2, eps, step_size, root_factor, shrink, weight_decay = settings
+    for at in chunk(task, weights, lanes(weights)):
+        left = len(weights) - at
         weight = load(weights, at, left)
-        grad = _decayed(load(grads, at, left), weight, weight_decay)
-        mean = _decay(means, at, left, beta1, (1 - beta1) * grad)
-        square = _decay(squares, at, left, beta2, (1 - beta2) * grad * grad)
+        grad = _with_decay(load(grads, at, left), weight, weight_decay)
+        mean = _accumulate(means, at, left, beta1, (1 - beta1) * grad)
+        square = _accumulate(squares, at, left, beta2, (1 - beta2) * grad * grad)
         change = step_size * mean / (sqrt(square) * root_factor + eps)
         store(weights, at, left, shrink * weight - change)
 
 
 @inline
-def _decayed(grad: Vector, weight: Vector, weight_decay: float) -> Vector:
+def _with_decay(grad: Vector, weight: Vector, weight_decay: float) -> Vector:
     return grad + weight_decay * weight if weight_decay else grad
 
 
 @inline
-def _decay(state: Array, at: int, count: int, rate: float, news: Vector) -> Vector:
-    """state ← rate·state + news."""
-    updated = flushed(rate * load(state, at, count) + news)
+def _accumulate(state: Array, at: int, count: int, rate: float, term: Vector) -> Vector:
+    """state ← rate·state + term."""
+    updated = flush_subnormal(rate * load(state, at, count) + term)
     store(state, at, count, updated)
     return updated
 
 
-def _update(rule: Any, settings: tuple[Any, ...], grad: Array, *updated: Array) -> None:
-    """Check the gradient, the weight and its state, and run the rule on them."""
+def _checked(grad: Array, *updated: Array) -> tuple[Array, ...]:
+    """The gradient, the weight and its state, as flat arrays."""
     shape, dtype = updated[0].shape, float_type(updated[0])
-    arrays = [flat("the gradient", grad, shape, dtype)]
-    for array in updated:
-        arrays.append(in_place("a weight or its state", array, shape, dtype))
-    for_each_chunk(rule, len(arrays[0]), *arrays, *settings, cost=COST)
+    arrays = [in_place("a weight or its state", array, shape, dtype) for array in updated]
+    return flat("the gradient", grad, shape, dtype), *arrays

@@ -1,7 +1,8 @@
 """Pooling, with a vector of channels at a time. Windows are clipped to the input, not padded.
 
-With few channels, a vector that starts at one window reaches over the next ones along the line.
-Its lanes then hold the results of them all, which only have to be moved together.
+With few channels, a vector that is loaded at one window also covers the next windows on its line.
+It then computes them all at once, and one permute gathers their results. The *members* of a window
+are its inputs, and its *winner* is the position of its maximum.
 """
 
 from functools import lru_cache
@@ -12,25 +13,13 @@ import numpy as np
 
 from tinylip_kernels import Array
 from tinylip_kernels.buffers import empty
-from tinylip_kernels.geometry import DEAD, Window, pool_counts
+from tinylip_kernels.geometry import Window, pool_counts
 
-from .dense.gemm import Matrix
 from .runtime.jit import inline
 from .runtime.memory import flat, float_type, lane_count
-from .runtime.threads import kernel, share, task_count
-from .simd.tiles import FOUR, TWO, read
-from .simd.vectors import (
-    Vector,
-    add_whole,
-    item,
-    keep_rolled,
-    lanes,
-    load,
-    pick,
-    put,
-    select,
-    store,
-)
+from .runtime.tasks import Job, Task, kernel
+from .simd.tiles import TWO, load_strided
+from .simd.vectors import add_as_integers, item, lanes, load, no_unroll, pick, put, select, store
 
 POSITION = np.dtype(np.int32)
 NO_WINNERS = np.empty(0, POSITION)
@@ -42,67 +31,49 @@ def max_pool_forward(x: Array, pool: Window) -> tuple[Array, Array]:
     x = flat("x", x, (batch, *pool.size, channels), dtype)
     shape = (batch, *pool.out, channels)
     y, winners = empty(shape, dtype), empty(shape, POSITION)
-    _sweep(x, y, winners.ravel(), pool)
+    _pool(x, y, winners.ravel(), pool)
     return y, winners
 
 
 def avg_pool_forward(x: Array, pool: Window) -> Array:
     dtype, batch, channels = float_type(x), len(x), x.shape[-1]
     y = empty((batch, *pool.out, channels), dtype)
-    _sweep(flat("x", x, (batch, *pool.size, channels), dtype), y, NO_WINNERS, pool)
+    _pool(flat("x", x, (batch, *pool.size, channels), dtype), y, NO_WINNERS, pool)
     return y
 
 
-def _sweep(x: Array, y: Array, winners: Array, pool: Window) -> None:
+def _pool(x: Array, y: Array, winners: Array, pool: Window) -> None:
     """Maxima, or averages if `winners` is empty."""
-    work, frames, channels = COST * y.size * prod(pool.kernel), len(y) * pool.out[0], y.shape[-1]
-    tasks, members = task_count(frames, work), prod(map(min, pool.kernel, pool.size))
-    arrays = (
-        x,
-        y.ravel(),
-        winners,
-        shares(pool, y.dtype),
-        _packing(pool.stride[2], channels, y.dtype),
-    )
-    _windows(
-        work, tasks, tasks, frames, *arrays, pool, channels, scratch=(members, np.dtype(np.int64))
-    )
+    channels, members = y.shape[-1], prod(map(min, pool.kernel, pool.size))
+    work = COST * y.size * prod(pool.kernel)
+    job = Job(len(y) * pool.out[0], work, (members,), np.dtype(np.int64))
+    tables = reciprocal_counts(pool, y.dtype), _gather_table(pool.stride[2], channels, y.dtype)
+    _pool_frames(job, y.ravel(), winners, x, tables, pool, channels)
 
 
 @lru_cache(maxsize=32)
-def shares(pool: Window, dtype: np.dtype) -> Array:
-    """What each member of a window counts for in its average."""
+def reciprocal_counts(pool: Window, dtype: np.dtype) -> Array:
+    """For each window, the factor that turns its sum into its average."""
     return (1 / pool_counts(pool)).astype(dtype).ravel()
 
 
 @lru_cache(maxsize=32)
-def _packing(stride: int, channels: int, dtype: np.dtype) -> Array:
-    """For each lane of the results, the lane that computed it; and then how many pixels on."""
+def _gather_table(stride: int, channels: int, dtype: np.dtype) -> Array:
+    """Two vectors: the lane that computed each result, and how many pixels along its window is."""
     window, channel = np.divmod(np.arange(lane_count(dtype)), channels)
     pixels = np.minimum(window * stride, len(window))
     return np.append(np.minimum(pixels * channels + channel, len(window) - 1), pixels).astype(dtype)
 
 
 @kernel
-def _windows(
-    task: int,
-    worker: int,
-    tasks: int,
-    out_frames: int,
-    x: Array,
-    y: Array,
-    winners: Array,
-    weights: Array,
-    packing: Array,
-    pool: Window,
-    channels: int,
-    scratches: Array,
+def _pool_frames(
+    task: Task, y: Array, winners: Array, x: Array, tables: Any, pool: Window, channels: int
 ) -> None:
-    (frames, height, width), members, stride = pool.size, scratches[worker], pool.stride[2]
-    together = max(lanes(x) // channels - 1, 0) // stride + 1
-    whole = (width + pool.padding[2] - pool.kernel[2]) // stride + 1  # windows, up to the last such
-    first, end = share(task, tasks, out_frames)
-    for out_frame in range(first, end):
+    (frames, height, width), stride = pool.size, pool.stride[2]
+    (members,), (weights, gather) = task.scratch, tables
+    per_vector = max(lanes(x) // channels - 1, 0) // stride + 1  # windows
+    whole = (width + pool.padding[2] - pool.kernel[2]) // stride + 1  # windows that end in the line
+    for out_frame in task.items:
         n, frame = divmod(out_frame, pool.out[0])
         (t0, t1), sample = span(pool, 0, frame), n * frames * height * width * channels
         output = out_frame * pool.out[1] * pool.out[2]
@@ -113,8 +84,8 @@ def _windows(
                 if w1 - w0 != listed:  # only the windows at a line's ends differ in shape
                     listed, count = w1 - w0, _list_members(members, t1 - t0, h1 - h0, w1 - w0, pool)
                 corner = (t0 * height + h0) * width + w0
-                run = min(together, whole - pixel) if w1 - w0 == pool.kernel[2] else 1
-                window = x, sample + corner * channels, members, count, channels, run, packing
+                run = min(per_vector, whole - pixel) if w1 - w0 == pool.kernel[2] else 1
+                window = x, sample + corner * channels, members, count, channels, run, gather
                 if len(winners):
                     _maximum(window, y, winners, output * channels, corner)
                 else:
@@ -131,24 +102,25 @@ def _list_members(members: Array, frames: int, lines: int, pixels: int, pool: Wi
             for w in range(pixels):
                 put(members, count, (t * pool.size[1] + h) * pool.size[2] + w)
                 count += 1
-                keep_rolled()
+                no_unroll()
     return count
 
 
 @inline
 def _maximum(window: Any, y: Array, winners: Array, out: int, corner: int) -> None:
-    (x, at, members, count, channels, run, packing), c, step = window, 0, lanes(y)
+    (x, at, members, count, channels, run, gather), c, step = window, 0, lanes(y)
     while c < channels:
         best = load(x, at + c, len(x) - at - c)  # reading on into the next pixel does no harm
-        winner = select(best != best, corner, corner)
+        winner = select(best != best, corner, corner)  # a vector of int32
         for i in range(1, count):
             member = item(members, i)
             place = at + member * channels + c
-            best, winner = _duel(best, winner, load(x, place, len(x) - place), corner + member)
-            keep_rolled()
+            value = load(x, place, len(x) - place)
+            best, winner = keep_larger(best, winner, value, corner + member)
+            no_unroll()
         if run > 1:
-            sources, pixels = read(packing, 0, step, TWO)
-            best, winner = pick(best, sources), add_whole(pick(winner, sources), pixels)
+            sources, pixels = load_strided(gather, 0, step, TWO)
+            best, winner = pick(best, sources), add_as_integers(pick(winner, sources), pixels)
         store(y, out + c, run * channels - c, best)
         store(winners, out + c, run * channels - c, winner)
         c += step
@@ -156,61 +128,24 @@ def _maximum(window: Any, y: Array, winners: Array, out: int, corner: int) -> No
 
 @inline
 def _average(window: Any, y: Array, out: int, weight: float) -> None:
-    (x, at, members, count, channels, run, packing), c, step = window, 0, lanes(y)
+    (x, at, members, count, channels, run, gather), c, step = window, 0, lanes(y)
     while c < channels:
         total = load(x, at + c, len(x) - at - c)
         for i in range(1, count):
             place = at + item(members, i) * channels + c
             total += load(x, place, len(x) - place)
-            keep_rolled()
+            no_unroll()
         if run > 1:
-            total = pick(total, load(packing, 0, step))
+            total = pick(total, load(gather, 0, step))
         store(y, out + c, run * channels - c, total * weight)
         c += step
 
 
 @inline
-def pool_members(
-    y: Array, winners: Array, out: int, filters: int, source: Matrix, members: int, relu: bool
-) -> None:
-    """For the fused kernels: pool one window, whose members are the rows of `source`."""
-    (data, at, pitch), step, f = source, lanes(y), 0
-    while f < filters:
-        if members % 4:
-            best = load(data, at + f, step)
-            winner = select(best != best, 0, 0)
-            for member in range(1, members):
-                best, winner = _duel(
-                    best, winner, load(data, at + f + member * pitch, step), member
-                )
-                keep_rolled()
-        else:
-            best, winner = _best_of_four(read(data, at + f, pitch, FOUR), 0)
-            for member in range(4, members, 4):
-                value, number = _best_of_four(
-                    read(data, at + f + member * pitch, pitch, FOUR), member
-                )
-                best, winner = _duel(best, winner, value, number)
-                keep_rolled()
-        if relu:
-            best, winner = select(best <= 0, 0, best), select(best <= 0, DEAD, winner)
-        store(y, out + f, filters - f, best)
-        store(winners, out + f, filters - f, winner)
-        f += step
-
-
-@inline
-def _duel(best: Vector, winner: Any, value: Vector, member: Any) -> tuple[Vector, Vector]:
+def keep_larger(best: Any, winner: Any, value: Any, member: Any) -> tuple[Any, Any]:
+    """One step of max and argmax, in each lane."""
     wins = (value > best) | (value != value)  # a NaN wins
     return select(wins, value, best), select(wins, member, winner)
-
-
-@inline
-def _best_of_four(values: tuple[Vector, ...], first: int) -> tuple[Vector, Vector]:
-    """As a tournament, in which fewer comparisons wait for each other."""
-    left, left_number = _duel(values[0], first, values[1], first + 1)
-    right, right_number = _duel(values[2], first + 2, values[3], first + 3)
-    return _duel(left, left_number, right, right_number)
 
 
 @inline

@@ -3,7 +3,7 @@
     y[n, o, f] = b[f] + Σ_k Σ_c x[n, o·stride + k·dilation − padding, c] · w[k, c, f]
 
 x is (N, *window.size, C), w is (*window.kernel, C, F) and y is (N, *window.out, F).
-Each gradient is the same sum, solved for another of the three.
+The gradients are sums over the same taps: of dy·wᵀ for dx, and of xᵀ·dy for dw.
 """
 
 import numpy as np

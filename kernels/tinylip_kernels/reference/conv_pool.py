@@ -1,8 +1,8 @@
 """Convolution, max pooling and an optional ReLU as one step. `can_fuse(pool)` must hold.
 
-Besides the pooled values, the forward pass keeps one byte for each: which tap of the pooling
-window won, counted in row-major order, or DEAD where ReLU gave zero. Only winners have a
-gradient.
+Besides the pooled values, the forward pass keeps one byte for each: its *winner*. That is the
+argmax within the pooling window, in row-major order, or DEAD where ReLU gave zero. Only winners
+have a gradient.
 """
 
 from collections.abc import Iterator

@@ -18,9 +18,9 @@ def sgd(
     nesterov: bool,
     weight_decay: float,
 ) -> None:
-    grad = _decayed(grad, weight, weight_decay)
+    grad = _with_decay(grad, weight, weight_decay)
     if momentum:
-        _decay(velocity, momentum, grad)
+        _accumulate(velocity, momentum, grad)
         grad = grad + momentum * velocity if nesterov else velocity
     weight -= lr[0] * grad
 
@@ -34,8 +34,8 @@ def rmsprop(
     eps: float,
     weight_decay: float,
 ) -> None:
-    grad = _decayed(grad, weight, weight_decay)
-    _decay(square, alpha, (1 - alpha) * grad * grad)
+    grad = _with_decay(grad, weight, weight_decay)
+    _accumulate(square, alpha, (1 - alpha) * grad * grad)
     weight -= lr[0] * grad / (np.sqrt(square) + eps)
 
 
@@ -56,20 +56,20 @@ def adam(
     if decoupled:
         weight *= 1 - lr[0] * weight_decay
     else:
-        grad = _decayed(grad, weight, weight_decay)
-    _decay(mean, betas[0], (1 - betas[0]) * grad)
-    _decay(square, betas[1], (1 - betas[1]) * grad * grad)
+        grad = _with_decay(grad, weight, weight_decay)
+    _accumulate(mean, betas[0], (1 - betas[0]) * grad)
+    _accumulate(square, betas[1], (1 - betas[1]) * grad * grad)
     # Both averages start from zero, so after t steps they hold only 1 − βᵗ of their full weight.
     mean_weight, square_weight = (1 - beta ** int(step[0]) for beta in betas)
     weight -= lr[0] * (mean / mean_weight) / (np.sqrt(square / square_weight) + eps)
 
 
-def _decayed(grad: Array, weight: Array, weight_decay: float) -> Array:
+def _with_decay(grad: Array, weight: Array, weight_decay: float) -> Array:
     """Without decay the weight takes no part: it may be a mask of −∞, and 0·∞ is NaN."""
     return grad + weight_decay * weight if weight_decay else grad
 
 
-def _decay(state: Array, rate: float, news: Array) -> None:
-    """state ← rate·state + news, cut to zero before it turns subnormal, which is slow to use."""
-    updated = rate * state + news
+def _accumulate(state: Array, rate: float, term: Array) -> None:
+    """state ← rate·state + term, cut to zero before it turns subnormal, which is slow to use."""
+    updated = rate * state + term
     state[...] = np.where(np.abs(updated) < np.finfo(state.dtype).tiny, 0, updated)

@@ -11,7 +11,7 @@ With p = x[:, t]·W_ih + b and q = h·W_hh, each cut into its G blocks:
     lstm   i, f, g, o = σ, σ, tanh, σ of (p + q);   c' = f·c + i·g;   h' = o·tanh(c')
     gru    r, z = σ(p + q);   n = tanh(pₙ + r·(qₙ + b_hn));   h' = (1 − z)·n + z·h
 
-The tape is x, the weights, and whatever else a back end leaves for its own backward pass.
+The *tape* holds what is saved for the backward pass: x, the weights, and a back end's own values.
 """
 
 from collections.abc import Callable, Sequence
@@ -22,7 +22,7 @@ import numpy as np
 from tinylip_kernels import Array
 from tinylip_kernels.geometry import STATES
 
-# From the gradient of the new state: those of p and q, and of the old state other than through q.
+# Takes the new state's gradient. Returns dp, dq, and the old state's gradient by paths that skip q.
 StepBack = Callable[[Array], tuple[Array, Array, Array]]
 
 
@@ -37,7 +37,7 @@ def recurrent_forward(
 ) -> tuple[Array, Any]:
     """Those `rows` of each sample's history, and the tape."""
     (batch, steps, _), (w_ih, w_hh, b, *b_hn), hidden = x.shape, weights, len(weights[1])
-    projected, outputs, taken = x @ w_ih + b, np.zeros((batch, steps, hidden), x.dtype), []
+    projected, outputs, saved = x @ w_ih + b, np.zeros((batch, steps, hidden), x.dtype), []
     state = np.zeros((batch, STATES[cell], hidden), x.dtype) if initial is None else initial.copy()
     for t in reversed(range(steps)) if reverse else range(steps):
         live = np.arange(batch) if lengths is None else np.flatnonzero(t < lengths)
@@ -47,21 +47,21 @@ def recurrent_forward(
             q[:, -hidden:] += b_hn[0]
         state[live], step_back = _CELLS[cell](projected[live, t], q, old)
         outputs[live, t] = state[live, 0]
-        taken.append((t, live, old[:, 0], step_back))
+        saved.append((t, live, old[:, 0], step_back))
     history = np.concatenate([outputs, state], axis=1)
-    return history[:, rows], (x, weights, (initial, rows, history.shape, taken))
+    return history[:, rows], (x, weights, (initial, rows, history.shape, saved))
 
 
 def recurrent_backward(
     d_rows: Array, tape: Any, of_x: bool, of_weights: bool
 ) -> list[Array | None]:
     """The gradients of x, each weight and `initial`. None stands for one that is not wanted."""
-    x, (w_ih, w_hh, *biases), (initial, rows, shape, taken) = tape
+    x, (w_ih, w_hh, *biases), (initial, rows, shape, saved) = tape
     d_history, (batch, steps, _), (hidden, width) = np.zeros(shape, x.dtype), x.shape, w_hh.shape
     d_history[:, rows] = d_rows
     d_state, d_p = d_history[:, steps:], np.zeros((batch, steps, width), x.dtype)
     d_w_hh, d_b_hn = np.zeros_like(w_hh), np.zeros(hidden, x.dtype)
-    for t, live, h, step_back in reversed(taken):
+    for t, live, h, step_back in reversed(saved):
         d_state[live, 0] += d_history[live, t]
         d_p[live, t], d_q, d_state[live] = step_back(d_state[live])
         d_state[live, 0] += d_q @ w_hh.T
@@ -88,17 +88,17 @@ def _lstm(p: Array, q: Array, state: Array) -> tuple[Array, StepBack]:
     i, f, g, o = np.split(p + q, 4, axis=1)
     i, f, g, o = _sigmoid(i), _sigmoid(f), np.tanh(g), _sigmoid(o)
     c = f * state[:, 1] + i * g
-    squashed = np.tanh(c)
+    tanh_c = np.tanh(c)
 
     def step_back(d_state: Array) -> tuple[Array, Array, Array]:
         d_h = d_state[:, 0]
-        d_c = d_state[:, 1] + d_h * o * (1 - squashed * squashed)
+        d_c = d_state[:, 1] + d_h * o * (1 - tanh_c * tanh_c)
         d_i, d_f = d_c * g * i * (1 - i), d_c * state[:, 1] * f * (1 - f)
-        d_g, d_o = d_c * i * (1 - g * g), d_h * squashed * o * (1 - o)
+        d_g, d_o = d_c * i * (1 - g * g), d_h * tanh_c * o * (1 - o)
         d_sum = np.hstack([d_i, d_f, d_g, d_o])
         return d_sum, d_sum, np.stack([np.zeros_like(d_h), d_c * f], axis=1)
 
-    return np.stack([o * squashed, c], axis=1), step_back
+    return np.stack([o * tanh_c, c], axis=1), step_back
 
 
 def _gru(p: Array, q: Array, state: Array) -> tuple[Array, StepBack]:

@@ -9,11 +9,11 @@ from tinylip_kernels import Array
 from tinylip_kernels.geometry import Shape, Window
 
 
-def pad(x: Array, window: Window, value: float = 0) -> Array:
-    """Surround (N, T, H, W, C) with `value`, far enough that every tap lands inside."""
+def pad(x: Array, window: Window) -> Array:
+    """Surround (N, T, H, W, C) with zeros, far enough that every tap lands inside."""
     axes = zip(window.padding, window.size, window.reach, strict=True)
     widths = [(before, max(0, reach - before - size)) for before, size, reach in axes]
-    return np.pad(x, [(0, 0), *widths, (0, 0)], constant_values=value)
+    return np.pad(x, [(0, 0), *widths, (0, 0)])
 
 
 def padded_zeros(like: Array, window: Window, channels: int) -> Array:

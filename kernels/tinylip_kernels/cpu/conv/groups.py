@@ -3,9 +3,9 @@
 Near an edge, some taps fall on the padding. In a transposed convolution of stride s, only every
 s-th tap along an axis reaches a given output. Within a group, no tap misses.
 
-A group's rows are a grid of samples × frames × lines × pixels, and its depth is a grid of three
-axes of taps × channels. Each of those eight axes is a list of pairs: an offset into the input, and
-one into the output or the weights.
+Each group is a matrix product. Its rows are a grid over (N, T, H, W), and its depth is a grid over
+(kT, kH, kW, C). Each of those eight axes is a list of pairs of offsets: into x and y for the first
+four, and into x and w for the others. A point of a grid lies at the sum of its axes' offsets.
 """
 
 from functools import lru_cache
@@ -22,55 +22,59 @@ from ..dense.gemm import PATCHES
 from ..runtime.jit import routine
 from ..runtime.memory import round_up
 from ..simd.vectors import item, put
+from .shape import Conv
 
 
 class Groups(NamedTuple):
     pairs: Array  # all the lists, end to end
     axes: Array  # (groups, 8, 2): where each of a group's lists starts, and its length
-    jobs: Array  # (jobs, 3): a group, the first of some of its rows, and their count
-    progress: Array  # the share of the cost that is behind, half way through each job
-    cost: int  # rows times taps
+    bands: Array  # (bands, 3): a group, the first of some of its rows, and their count
+    progress: Array  # for each band, the fraction of the whole cost that lies before its middle
+    cost: int  # rows times taps, with the rows rounded up to whole tiles
     depth: int  # the largest
-    crumbled: bool  # so many groups have so few rows that a padded copy is faster
+    inputs: int  # channels
+    outputs: int
 
 
 @lru_cache(maxsize=128)
-def grouped(window: Window, transposed: bool, shape: tuple[int, int, int], pitch: int) -> Groups:
-    """`shape` is the batch and the channels in and out. Rows of the weights lie `pitch` apart."""
-    batch, inputs, outputs = shape
+def grouped(conv: Conv, transposed: bool, pitch: int) -> Groups:
+    """The groups of y, or of dx if `transposed`. Rows of the weights lie `pitch` apart."""
+    window, inputs, outputs = conv.window, conv.channels, conv.filters
+    if transposed:
+        inputs, outputs = outputs, inputs
     source, target = (window.out, window.size) if transposed else (window.size, window.out)
     lists, starts = [], [0]
 
-    def listed(ins: Array, outs: Array) -> tuple[int, int]:
+    def add_axis(ins: Array, outs: Array) -> tuple[int, int]:
         lists.append(np.stack([ins, outs], axis=1))
         starts.append(starts[-1] + len(ins))
         return starts[-2], len(ins)
 
     def choices(axis: int) -> list[tuple[Any, Any]]:
+        """For each set of outputs along a spatial axis: its axis of rows, and its axis of taps."""
         x_step, y_step = prod(source[axis + 1 :]) * inputs, prod(target[axis + 1 :]) * outputs
         w_step = prod(window.kernel[axis + 1 :]) * inputs * pitch
         return [
-            (listed(firsts * x_step, places * y_step), listed(shifts * x_step, taps * w_step))
-            for places, firsts, taps, shifts in _alike(window, axis, transposed)
+            (add_axis(firsts * x_step, places * y_step), add_axis(shifts * x_step, taps * w_step))
+            for places, firsts, taps, shifts in _sets_by_taps(window, axis, transposed)
         ]
 
-    n, c = np.arange(batch), np.arange(inputs)
-    samples = listed(n * prod(source) * inputs, n * prod(target) * outputs)
-    channels, groups = listed(c, c * pitch), product(*map(choices, range(3)))
+    n, c = np.arange(conv.batch), np.arange(inputs)
+    samples = add_axis(n * prod(source) * inputs, n * prod(target) * outputs)
+    channels, groups = add_axis(c, c * pitch), product(*map(choices, range(3)))
     axes = np.array([(samples, t[0], h[0], w[0], t[1], h[1], w[1], channels) for t, h, w in groups])
 
     rows, taps = axes[:, :4, 1].prod(axis=1), axes[:, 4:7, 1].prod(axis=1)
-    jobs = _jobs(rows)
-    worked_rows = np.ceil(jobs[:, 2] / 8) * 8 + 2  # whole tiles, and the tables
-    costs = worked_rows * (taps[jobs[:, 0]] + 1 / inputs)
+    bands = _bands(rows)
+    worked_rows = np.ceil(bands[:, 2] / 8) * 8 + 2  # whole tiles, and 2 to fill the tables
+    costs = worked_rows * (taps[bands[:, 0]] + 1 / inputs)
     progress, cost = (costs.cumsum() - costs / 2) / costs.sum(), int(costs.sum())
-    crumbled = cost > 1.5 * rows.sum() * (prod(window.kernel) + 1)
-    depth = int(taps.max()) * inputs
-    return Groups(np.concatenate(lists).ravel(), axes, jobs, progress, cost, depth, bool(crumbled))
+    pairs, depth = np.concatenate(lists).ravel(), int(taps.max()) * inputs
+    return Groups(pairs, axes, bands, progress, cost, depth, inputs, outputs)
 
 
-def _jobs(rows: Array) -> Array:
-    """Cut up groups of so many rows, in an order in which neighbouring jobs share their inputs."""
+def _bands(rows: Array) -> Array:
+    """Cut each group's rows into bands, ordered so that neighbouring bands read the same inputs."""
     band = min(max(round_up(int(rows.sum()) // 16, 24), 48), PATCHES)
     counts = -(-rows // band)
     group = np.repeat(np.arange(len(rows)), counts)
@@ -80,9 +84,9 @@ def _jobs(rows: Array) -> Array:
     return np.stack([group, first, count], axis=1)[order]
 
 
-def _alike(window: Window, axis: int, transposed: bool) -> list[tuple[Any, ...]]:
-    """Along one axis, each set of outputs that use the same taps: their places, the input of their
-    first tap, those taps, and how far each tap's input lies from the first one's."""
+def _sets_by_taps(window: Window, axis: int, transposed: bool) -> list[tuple[Any, ...]]:
+    """Along one axis, each set of outputs that use the same taps: their positions, the input of
+    their first tap, those taps, and how far each tap's input lies from the first one's."""
     size, kernel, stride, dilation, padding, out = (field[axis] for field in window)
 
     def source(place: Any, tap: Any) -> tuple[Any, Any]:
@@ -109,18 +113,32 @@ def _alike(window: Window, axis: int, transposed: bool) -> list[tuple[Any, ...]]
 
 
 @routine
-def tabulate(ins: Array, outs: Array, pairs: Array, axes: Array, first: int, count: int) -> None:
-    """The two offsets of some consecutive points of a grid with four axes."""
+def fill_tables(tables: Any, groups: Groups, band: int, last_group: int) -> tuple[int, int, int]:
+    """Write one band's offsets for the microkernel. The tables of the depth are kept if they are
+    those of `last_group`. Returns the band's group, its rows and its depth."""
+    x_rows, y_rows, x_depths, w_depths = tables
+    group, first, rows = groups.bands[band, 0], groups.bands[band, 1], groups.bands[band, 2]
+    row_axes, depth_axes = groups.axes[group][:4], groups.axes[group][4:]
+    depth = depth_axes[0, 1] * depth_axes[1, 1] * depth_axes[2, 1] * depth_axes[3, 1]
+    _tabulate(x_rows, y_rows, groups.pairs, row_axes, first, rows)
+    if group != last_group:
+        _tabulate(x_depths, w_depths, groups.pairs, depth_axes, 0, depth)
+    return group, rows, depth
+
+
+@routine
+def _tabulate(ins: Array, outs: Array, pairs: Array, axes: Array, first: int, count: int) -> None:
+    """The two offsets of `count` consecutive points of a grid with four axes."""
     done, length = 0, axes[3, 1]
     while done < count:
         line, start = divmod(first + done, length)
-        inner, outer = 0, 0
+        in_at, out_at = 0, 0
         for axis in range(2, -1, -1):
             line, index = divmod(line, axes[axis, 1])
             at = 2 * (axes[axis, 0] + index)
-            inner, outer = inner + item(pairs, at), outer + item(pairs, at + 1)
+            in_at, out_at = in_at + item(pairs, at), out_at + item(pairs, at + 1)
         run, at = min(length - start, count - done), 2 * (axes[3, 0] + start)
         for i in range(run):
-            put(ins, done + i, inner + item(pairs, at + 2 * i))
-            put(outs, done + i, outer + item(pairs, at + 2 * i + 1))
+            put(ins, done + i, in_at + item(pairs, at + 2 * i))
+            put(outs, done + i, out_at + item(pairs, at + 2 * i + 1))
         done += run

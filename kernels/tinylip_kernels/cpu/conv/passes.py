@@ -1,103 +1,137 @@
-"""Convolution: the arrays are checked here, and the fastest route for their shapes is chosen.
+"""The three passes of a convolution: check the arrays, ask `routes.py` for a route, and run it.
 
-With P the (outputs, K) matrix of patches, which is never written out, and W the weights as (K, F):
+With P the (outputs, K) matrix of patches (im2col), which is never stored, and W as (K, F):
 
-    y = P·W + b        dW = Pᵀ·dy        dP = dy·Wᵀ, added back to where each patch lay
+    y = P·W + b        dW = Pᵀ·dy        dP = dy·Wᵀ, added back to where each patch lay (col2im)
 """
-
-from functools import lru_cache
-from math import prod
 
 import numpy as np
 
 from tinylip_kernels import Array
 from tinylip_kernels.buffers import empty
-from tinylip_kernels.geometry import Window
+from tinylip_kernels.geometry import Window, can_fuse
 
-from ..runtime.memory import bias_or_zeros, flat, float_type, lane_count
-from . import padded, unpadded
-from .groups import Groups, grouped
-from .taps import Taps, backwards, taps_of
-from .winograd import forward as winograd
+from ..runtime.memory import flat, float_type, round_up
+from . import padded, scatter, unpadded
+from .output import BYTE, NO_WINNERS, Output
+from .pooled import picking, sparse
+from .routes import FORWARD, INPUT_GRAD, WEIGHT_GRAD, choose_route
+from .shape import Conv, mirror
+from .taps import Taps, taps_of, transposed_taps
+from .winograd import forward as winograd_forward
+from .winograd import thin
 from .winograd import weight_grad as winograd_grad
-from .winograd.tiling import tile
 
-FEW_CHANNELS = 4  # up to here, a padded copy costs less than finding the taps that miss
-NO_WINNERS = np.empty(0, np.uint8)
+_FORWARD = {
+    "unpadded": unpadded.forward,
+    "padded": padded.forward,
+    "winograd": winograd_forward.forward,
+    "winograd-thin": thin.forward,
+}
+_INPUT_GRAD = {"unpadded": unpadded.input_grad, "scatter": scatter.input_grad}
+_WEIGHT_GRAD = {
+    "unpadded": unpadded.weight_grad,
+    "padded": padded.weight_grad,
+    "winograd": winograd_grad.weight_grad,
+}
+_POOLED_WEIGHT_GRAD = {"sparse": sparse.weight_grad, "picking": picking.weight_grad}
 
 
 def conv_forward(x: Array, w: Array, b: Array | None, window: Window) -> Array:
-    dtype, (channels, filters) = float_type(x), w.shape[-2:]
-    if _too_few(filters, channels, dtype) and (reverse := _reversed(window)):
-        return conv_input_grad(x, _mirrored(w), reverse, b)
-    return _convolve("x", x, taps_of(w, window, dtype), b, window)
-
-
-def _convolve(name: str, x: Array, taps: Taps, b: Array | None, window: Window) -> Array:
-    dtype, batch, channels, filters = x.dtype, len(x), taps.inputs, taps.outputs
-    x = flat(name, x, (batch, *window.size, channels), dtype)
-    y, bias = empty((batch, *window.out, filters), dtype), bias_or_zeros(b, filters, dtype)
-    if tiling := tile(window, None, batch, channels, filters):
-        winograd.convolve(y.ravel(), NO_WINNERS, x, taps, bias, False, tiling)
-    elif groups := _groups(window, (batch, channels, filters), lane_count(dtype)):
-        unpadded.convolve(y.ravel(), x, taps, bias, groups)
-    else:
-        padded.convolve(y.ravel(), x, taps, bias, window, batch)
-    return y
-
-
-def conv_weight_grad(x: Array, dy: Array, window: Window) -> Array:
-    dtype, batch, channels, filters = float_type(x), len(x), x.shape[-1], dy.shape[-1]
-    if _too_few(filters, channels, dtype) and (reverse := _reversed(window)):
-        return np.ascontiguousarray(_mirrored(conv_weight_grad(dy, x, reverse)))
-    x = flat("x", x, (batch, *window.size, channels), dtype)
-    dy = flat("dy", dy, (batch, *window.out, filters), dtype)
-    shape = *window.kernel, channels, filters
-    if (tiling := tile(window, None, batch, channels, filters)) and not tiling.thin:
-        return winograd_grad.weight_grad(x, dy, filters, tiling).reshape(shape)
-    if groups := _groups(window, (batch, channels, filters), filters):
-        return unpadded.weight_grad(x, dy, shape, groups)
-    return padded.weight_grad(x, dy, shape, window, batch)
+    conv = Conv(window, None, len(x), w.shape[-2], w.shape[-1], float_type(x))
+    route, mirrored = choose_route(FORWARD, conv)
+    if mirrored:
+        other = mirror(conv)
+        return _input_grad(route, other, _flat_x(conv, x), taps_of(_flipped(w), other), b)
+    return _forward(route, conv, _flat_x(conv, x), taps_of(w, conv), b)[0]
 
 
 def conv_input_grad(dy: Array, w: Array, window: Window, b: Array | None = None) -> Array:
-    dtype, batch, (channels, filters) = float_type(dy), len(dy), w.shape[-2:]
-    taps, few = taps_of(w, window, dtype), _too_few(channels, filters, dtype)
-    if not few and (reverse := _reversed(window)):
-        return _convolve("dy", dy, backwards(taps, mirrored=True), b, reverse)
-    dy = flat("dy", dy, (batch, *window.out, filters), dtype)
-    dx, bias = empty((batch, *window.size, channels), dtype), bias_or_zeros(b, channels, dtype)
-    if few:
-        padded.input_grad(dx.ravel(), dy, taps, bias, window, batch)
-    else:
-        groups = grouped(window, True, (batch, filters, channels), lane_count(dtype))
-        unpadded.convolve(dx.ravel(), dy, backwards(taps, mirrored=False), bias, groups)
+    conv = Conv(window, None, len(dy), w.shape[-2], w.shape[-1], float_type(dy))
+    route, mirrored = choose_route(INPUT_GRAD, conv)
+    dy, taps = _flat_dy(conv, dy), taps_of(w, conv)
+    if mirrored:
+        return _forward(route, mirror(conv), dy, transposed_taps(taps, flipped=True), b)[0]
+    return _input_grad(route, conv, dy, taps, b)
+
+
+def conv_weight_grad(x: Array, dy: Array, window: Window) -> Array:
+    conv = Conv(window, None, len(x), x.shape[-1], dy.shape[-1], float_type(x))
+    route, mirrored = choose_route(WEIGHT_GRAD, conv)
+    x, dy = _flat_x(conv, x), _flat_dy(conv, dy)
+    if mirrored:
+        return np.ascontiguousarray(_flipped(_WEIGHT_GRAD[route](mirror(conv), dy, x)))
+    return _WEIGHT_GRAD[route](conv, x, dy)
+
+
+def conv_pool_forward(
+    x: Array, w: Array, b: Array | None, window: Window, pool: Window, relu: bool
+) -> tuple[Array, Array]:
+    conv = _fusable(Conv(window, pool, len(x), w.shape[-2], w.shape[-1], float_type(x)))
+    route, _ = choose_route(FORWARD, conv)
+    return _forward(route, conv, _flat_x(conv, x), taps_of(w, conv), b, bool(relu))
+
+
+def conv_pool_input_grad(
+    dy: Array, winners: Array, w: Array, window: Window, pool: Window
+) -> Array:
+    conv = _fusable(Conv(window, pool, len(dy), w.shape[-2], w.shape[-1], float_type(dy)))
+    choose_route(INPUT_GRAD, conv)  # there is only one, but a profile still shows it
+    return sparse.input_grad(conv, _pooled_gradient(conv, dy, winners), taps_of(w, conv).data)
+
+
+def conv_pool_weight_grad(
+    x: Array, dy: Array, winners: Array, window: Window, pool: Window
+) -> tuple[Array, Array]:
+    conv = _fusable(Conv(window, pool, len(x), x.shape[-1], dy.shape[-1], float_type(x)))
+    route, _ = choose_route(WEIGHT_GRAD, conv)
+    dw, db = _POOLED_WEIGHT_GRAD[route](conv, _flat_x(conv, x), _pooled_gradient(conv, dy, winners))
+    return dw.reshape(conv.w_shape), db
+
+
+def _forward(
+    route: str, conv: Conv, x: Array, taps: Taps, b: Array | None, relu: bool = False
+) -> tuple[Array, Array]:
+    y = empty(conv.y_shape, conv.dtype)
+    winners = empty(y.shape, BYTE) if conv.pool else NO_WINNERS
+    output = Output(y.ravel(), winners.ravel(), conv.filters, conv.members, relu)
+    _FORWARD[route](conv, output, x, taps, _padded_bias(conv, b, conv.filters))
+    return y, winners
+
+
+def _input_grad(route: str, conv: Conv, dy: Array, taps: Taps, b: Array | None) -> Array:
+    dx = empty(conv.x_shape, conv.dtype)
+    _INPUT_GRAD[route](conv, dx.ravel(), dy, taps, _padded_bias(conv, b, conv.channels))
     return dx
 
 
-def _groups(window: Window, shape: tuple[int, int, int], pitch: int) -> Groups | None:
-    """None where padded slabs are faster."""
-    groups = grouped(window, False, shape, pitch) if shape[1] > FEW_CHANNELS else None
-    return groups if groups and not groups.crumbled else None
+def _padded_bias(conv: Conv, b: Array | None, size: int) -> Array:
+    """The bias, or zeros, filled up with zeros to whole SIMD vectors."""
+    bias = np.zeros(round_up(size, conv.lanes), conv.dtype)
+    if b is not None:
+        bias[:size] = flat("the bias", b, (size,), conv.dtype)
+    return bias
 
 
-def _too_few(outputs: int, inputs: int, dtype: np.dtype) -> bool:
-    """Whether so few output channels leave most lanes empty. The reversed route then fills them."""
-    return 4 * outputs <= min(inputs, 2 * lane_count(dtype))
+def _flat_x(conv: Conv, x: Array) -> Array:
+    return flat("x", x, conv.x_shape, conv.dtype)
 
 
-@lru_cache(maxsize=128)
-def _reversed(window: Window) -> Window | None:
-    """At stride 1, the input gradient is itself a convolution: of dy, with mirrored weights.
-
-    That has one patch per input position, so there must not be far more of those than outputs.
-    """
-    if max(window.stride) > 1 or prod(window.size) > 2 * prod(window.out):
-        return None
-    axes = zip(window.kernel, window.dilation, window.padding, strict=True)
-    padding = tuple((kernel - 1) * dilation - before for kernel, dilation, before in axes)
-    return window._replace(size=window.out, padding=padding, out=window.size)
+def _flat_dy(conv: Conv, dy: Array) -> Array:
+    return flat("dy", dy, conv.y_shape, conv.dtype)
 
 
-def _mirrored(w: Array) -> Array:
+def _pooled_gradient(conv: Conv, dy: Array, winners: Array) -> Output:
+    winners = flat("winners", winners, conv.y_shape, BYTE)
+    return Output(_flat_dy(conv, dy), winners, conv.filters, conv.members, False)
+
+
+def _fusable(conv: Conv) -> Conv:
+    if not (conv.pool and conv.pool.size == conv.window.out and can_fuse(conv.pool)):
+        raise ValueError(f"the pool {conv.pool} cannot be fused with the convolution {conv.window}")
+    return conv
+
+
+def _flipped(w: Array) -> Array:
+    """The weights of the mirrored convolution."""
     return w[::-1, ::-1, ::-1].swapaxes(3, 4)

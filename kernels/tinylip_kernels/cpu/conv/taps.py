@@ -1,21 +1,20 @@
-"""A convolution's weights, as one (channels, filters) matrix for each tap of the kernel.
+"""A convolution's weights, as one (channels, filters) matrix for each *tap*, or kernel position.
 
-The gradients need the taps in another order, and each matrix transposed. Both happen on the way
-into the panels that `gemm.multiply` reads, so the weights are copied only once.
+The gradients need the taps in another order, and each matrix transposed. Both happen while they
+are packed for the microkernel, so the weights are copied only once.
 """
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tinylip_kernels import Array
-from tinylip_kernels.geometry import Window
 
-from ..dense.gemm import PACK_COST, Panels, Strided, offsets, pack_rows
+from ..dense.gemm import Panels, offsets
+from ..dense.packing import PACK_COST, Strided, pack
 from ..runtime.jit import inline
-from ..runtime.memory import flat, lane_count, on_line, round_up
-from ..runtime.threads import kernel, share, task_count
+from ..runtime.memory import cache_aligned, flat, lane_count, round_up
+from ..runtime.tasks import Job, Task, kernel
 from ..simd.vectors import lanes
+from .shape import Conv
 
 
 class Taps(NamedTuple):
@@ -29,40 +28,35 @@ class Taps(NamedTuple):
     outputs: int
 
 
-def taps_of(w: Array, window: Window, dtype: np.dtype) -> Taps:
-    channels, filters = w.shape[-2:]
-    data, size = flat("w", w, (*window.kernel, channels, filters), dtype), channels * filters
-    return Taps(data, offsets(len(data) // size, size), filters, 1, channels, filters)
+def taps_of(w: Array, conv: Conv) -> Taps:
+    data, starts = flat("w", w, conv.w_shape, conv.dtype), offsets(conv.taps, w.size // conv.taps)
+    return Taps(data, starts, conv.filters, 1, conv.channels, conv.filters)
 
 
-def backwards(taps: Taps, mirrored: bool) -> Taps:
-    """From the outputs to the inputs. To reverse the taps' order mirrors every axis at once."""
-    starts = taps.starts[::-1].copy() if mirrored else taps.starts
+def transposed_taps(taps: Taps, flipped: bool) -> Taps:
+    """From the outputs to the inputs. To reverse the taps' order flips every axis at once."""
+    starts = taps.starts[::-1].copy() if flipped else taps.starts
     return Taps(taps.data, starts, taps.step, taps.pitch, taps.outputs, taps.inputs)
 
 
 def packed(taps: Taps) -> Array:
     """All the matrices, one below the other, as panels."""
     dtype, count = taps.data.dtype, len(taps.starts)
-    out = on_line((count * taps.inputs * round_up(taps.outputs, lane_count(dtype)),), dtype)
-    work = PACK_COST * len(out)
-    tasks = task_count(count, work)
-    _pack(work, tasks, tasks, out, tuple(taps))
+    out = cache_aligned((count * taps.inputs * round_up(taps.outputs, lane_count(dtype)),), dtype)
+    _pack(Job(count, PACK_COST * len(out)), out, tuple(taps))
     return out
 
 
 @kernel
-def _pack(task: int, _: int, tasks: int, out: Array, fields: Any) -> None:
+def _pack(task: Task, out: Array, fields: Any) -> None:
     taps = Taps(*fields)
-    first, end = share(task, tasks, len(taps.starts))
-    pack_taps(out, taps, first, end, 0, taps.outputs)
+    pack_taps(out, taps, task.items, 0, taps.outputs)
 
 
 @inline
-def pack_taps(out: Array, taps: Taps, first: int, end: int, column: int, width: int) -> None:
-    """Some of the taps, and of those so many columns."""
+def pack_taps(out: Array, taps: Taps, chosen: range, column: int, width: int) -> None:
+    """Pack `width` columns of the chosen taps, from `column` on."""
     step, size = lanes(out), taps.inputs * lanes(out)
-    for tap in range(first, end):
+    for tap in chosen:
         rows = Panels(out, tap * size, len(taps.starts) * size, step, taps.inputs, width)
-        at = taps.starts[tap] + column * taps.step
-        pack_rows(rows, Strided(taps.data, at, taps.pitch, taps.step))
+        pack(rows, Strided(taps.data, taps.starts[tap] + column * taps.step, taps.pitch, taps.step))

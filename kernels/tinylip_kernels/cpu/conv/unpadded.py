@@ -1,118 +1,90 @@
-"""Convolution on the input where it lies: one matrix product for each group of `groups.py`.
+"""The unpadded route: one matrix product for each group of outputs (see `groups.py`).
 
 The input is never copied, and no work is spent on taps that miss it.
 """
-
-from typing import Any
 
 import numpy as np
 
 from tinylip_kernels import Array
 from tinylip_kernels.buffers import empty
-from tinylip_kernels.geometry import Shape
 
-from ..dense.blocks import summed
-from ..dense.gemm import PATCHES, SINGLE, Indirect, Matrix, Panels, multiply, multiply_runs, offsets
+from ..dense.blocks import sum_parts
+from ..dense.gemm import PATCHES, SINGLE, Indirect, Matrix, Panels, multiply, multiply_runs
 from ..runtime.jit import inline
-from ..runtime.memory import lane_count, round_up
-from ..runtime.threads import kernel, task_count
-from ..simd.vectors import clear, item, lanes, load, store
-from .groups import Groups, tabulate
+from ..runtime.memory import round_up
+from ..runtime.tasks import Job, Task, kernel
+from ..simd.vectors import clear, item, lanes, load, put, store
+from .groups import Groups, fill_tables, grouped
+from .output import Output
+from .shape import Conv
 from .slabs import part_count
-from .taps import Taps, packed
+from .taps import Taps, packed, transposed_taps
+
+INDEX = np.dtype(np.int64)
 
 
-def convolve(y: Array, x: Array, taps: Taps, bias: Array, groups: Groups) -> None:
-    """Fill y. All arrays are flat, and the groups' pitch is one vector."""
-    work = groups.cost * taps.inputs * max(taps.outputs, 16)
-    tasks, scratch = task_count(len(groups.jobs), work), 3 * PATCHES + 2 * groups.depth
-    arguments = y, x, packed(taps), bias, len(taps.starts) * taps.inputs, groups[:4]
-    _convolve(work, tasks, tasks, *arguments, scratch=(scratch, groups.pairs.dtype))
+def forward(conv: Conv, output: Output, x: Array, taps: Taps, bias: Array) -> None:
+    _convolve(grouped(conv, False, conv.lanes), output.values, x, taps, bias)
 
 
-@kernel
-def _convolve(
-    task: int,
-    worker: int,
-    tasks: int,
-    y: Array,
-    x: Array,
-    weights: Array,
-    bias: Array,
-    weight_rows: int,
-    groups: Any,
-    scratches: Array,
-) -> None:
-    (_, axes, _, progress), zeros, known = groups, scratches[worker], -1
-    x_rows, y_rows, x_depths = zeros[PATCHES:], zeros[2 * PATCHES :], zeros[3 * PATCHES :]
-    w_depths, channels = x_depths[len(x_depths) // 2 :], axes[0, 7, 1]
-    clear(zeros, 0, PATCHES)
-    for job in range(*_share(progress, task, tasks)):
-        known, rows, depth = _prepare((x_rows, y_rows, x_depths, w_depths), groups, job, known)
-        w = Panels(weights, 0, weight_rows * lanes(x), w_depths, depth, len(bias))
-        patches = Indirect(x, 0, x_rows, 0, x_depths)
-        multiply_runs(
-            Matrix(y, 0, y_rows), Matrix(bias, 0, zeros), patches, w, rows, channels, SINGLE
-        )
+def input_grad(conv: Conv, dx: Array, dy: Array, taps: Taps, bias: Array) -> None:
+    _convolve(grouped(conv, True, conv.lanes), dx, dy, transposed_taps(taps, flipped=False), bias)
 
 
-def weight_grad(x: Array, dy: Array, shape: Shape, groups: Groups) -> Array:
-    """dW of this shape, for flat arrays and groups whose pitch is the number of filters."""
-    channels, filters = shape[-2:]
-    work = groups.cost * channels * max(filters, 16)
-    parts = part_count(len(groups.jobs), len(dy) // filters)
-    sums, packed_rows = empty((parts, *shape), x.dtype), offsets(PATCHES, lane_count(x.dtype))
-    scratch = PATCHES * round_up(filters, 16) + 4 * (PATCHES + groups.depth), x.dtype
-    arguments = parts, sums.ravel(), x, dy, filters, packed_rows, groups[:4]
-    _weight_grad(work, parts, *arguments, scratch=scratch)
-    return summed(sums)
+def _convolve(groups: Groups, y: Array, x: Array, taps: Taps, bias: Array) -> None:
+    panel_rows = len(taps.starts) * taps.inputs
+    _multiply_groups(_job(groups), y, x, packed(taps), panel_rows, bias, groups)
+
+
+def _job(groups: Groups, *more_scratch: int, tasks: int | None = None) -> Job:
+    tables = PATCHES, PATCHES, groups.depth, groups.depth, PATCHES
+    work = groups.cost * groups.inputs * max(groups.outputs, 16)
+    return Job(len(groups.bands), work, (*tables, *more_scratch), INDEX, tasks)
 
 
 @kernel
-def _weight_grad(
-    part: int,
-    worker: int,
-    parts: int,
-    sums: Array,
-    x: Array,
-    dy: Array,
-    filters: int,
-    packed_rows: Array,
-    groups: Any,
-    scratches: Array,
+def _multiply_groups(
+    task: Task, y: Array, x: Array, weights: Array, panel_rows: int, bias: Array, groups: Groups
 ) -> None:
-    progress, scratch, step = groups[3], scratches[worker], lanes(x)
-    x_rows, known = scratch[PATCHES * round_up(filters, 16) :].view(np.int64), -1
-    y_rows, x_depths = x_rows[PATCHES:], x_rows[2 * PATCHES :]
-    w_depths, size = x_depths[len(x_depths) // 2 :], len(sums) // parts
-    dw, transposed = Matrix(sums, part * size, w_depths), Indirect(x, 0, x_depths, 0, x_rows)
+    x_rows, y_rows, x_depths, w_depths, bias_rows = task.scratch
+    out, start = Matrix(y, 0, y_rows), Matrix(bias, 0, bias_rows)
+    patches, group = Indirect(x, 0, x_rows, x_depths), -1
+    clear(bias_rows, 0, PATCHES)
+    for band in _bands_of(task, groups):
+        group, rows, depth = fill_tables(task.scratch[:4], groups, band, group)
+        w = Panels(weights, 0, panel_rows * lanes(x), w_depths, depth, groups.outputs)
+        multiply_runs(out, start, patches, w, rows, SINGLE, groups.inputs)
+
+
+def weight_grad(conv: Conv, x: Array, dy: Array) -> Array:
+    groups = grouped(conv, False, conv.filters)
+    parts = part_count(len(groups.bands), conv.positions)
+    sums = empty((parts, *conv.w_shape), conv.dtype)
+    job = _job(groups, PATCHES * round_up(conv.filters, conv.lanes), tasks=parts)
+    _weight_grad(job, sums.ravel(), x, dy, groups)
+    return sum_parts(sums)
+
+
+@kernel
+def _weight_grad(task: Task, sums: Array, x: Array, dy: Array, groups: Groups) -> None:
+    x_rows, y_rows, x_depths, w_depths, packed_rows, memory = task.scratch
+    packed_dy, filters, step = memory.view(dy.dtype), groups.outputs, lanes(x)
+    size, group = len(sums) // task.total, -1
+    dw, transposed = Matrix(sums, task.number * size, w_depths), Indirect(x, 0, x_depths, x_rows)
     clear(sums, dw.at, size)
-    for job in range(*_share(progress, part, parts)):
-        known, rows, depth = _prepare((x_rows, y_rows, x_depths, w_depths), groups, job, known)
+    for band in _bands_of(task, groups):
+        group, rows, depth = fill_tables(task.scratch[:4], groups, band, group)
         for row in range(rows):
+            put(packed_rows, row, row * step)  # a table, to reuse the forward pass's microkernel
             for f in range(0, filters, step):
                 gradient = load(dy, item(y_rows, row) + f, filters - f)
-                store(scratch, f * rows + row * step, step, gradient)
-        packed_dy = Panels(scratch, 0, rows * step, packed_rows, rows, filters)
-        multiply(dw, dw, transposed, packed_dy, depth)
+                store(packed_dy, f * rows + row * step, step, gradient)
+        gradients = Panels(packed_dy, 0, rows * step, packed_rows, rows, filters)
+        multiply(dw, dw, transposed, gradients, depth, SINGLE)
 
 
 @inline
-def _prepare(tables: Any, groups: Any, job: int, known: int) -> tuple[int, int, int]:
-    """Fill a job's tables, which hold the depths of the `known` group already.
-
-    Returns its group, its rows and its depth.
-    """
-    (x_rows, y_rows, x_depths, w_depths), (pairs, axes, jobs, _) = tables, groups
-    group, first, rows = jobs[job, 0], jobs[job, 1], jobs[job, 2]
-    depth = axes[group, 4, 1] * axes[group, 5, 1] * axes[group, 6, 1] * axes[group, 7, 1]
-    tabulate(x_rows, y_rows, pairs, axes[group][:4], first, rows)
-    if group != known:
-        tabulate(x_depths, w_depths, pairs, axes[group][4:], 0, depth)
-    return group, rows, depth
-
-
-@inline
-def _share(progress: Array, task: int, tasks: int) -> tuple[Any, Any]:
-    """Tasks take consecutive jobs of about equal cost."""
-    return np.searchsorted(progress, task / tasks), np.searchsorted(progress, (task + 1) / tasks)
+def _bands_of(task: Task, groups: Groups) -> range:
+    """Bands differ in cost, so each task takes an equal share of the cost, not of the bands."""
+    first = np.searchsorted(groups.progress, task.number / task.total)
+    return range(first, np.searchsorted(groups.progress, (task.number + 1) / task.total))

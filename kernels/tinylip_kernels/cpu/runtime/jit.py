@@ -12,28 +12,28 @@ from typing import Any, TypeVar, cast
 
 import numba
 import platformdirs
-from numba.core import caching, compiler, serialize
+from numba.core import caching, codegen, compiler, serialize
 from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Kernels allocate nothing, so they count no references. Division by zero gives ∞, as in NumPy.
+# Kernels allocate nothing, so reference counting is off. Division by zero gives ∞, as in NumPy.
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
-def routine(function: Function) -> Function:
+def routine(function: Function, merged: bool = False) -> Function:
     """Compile a function that only other compiled code calls."""
-    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    options = {"no_cpython_wrapper": True, "forceinline": merged, **_OPTIONS}
+    return cast(Function, numba.njit(pipeline_class=_RoutineCompiler, **options)(function))
 
 
 def inline(function: Function) -> Function:
     """A routine that is merged into its callers, so that its vectors stay in registers."""
-    options = {"no_cpython_wrapper": True, "forceinline": True, **_OPTIONS}
-    return cast(Function, numba.njit(**options)(function))
+    return routine(function, merged=True)
 
 
-def either_side(function: Function) -> Function:
-    """A plain function that compiled code may call too."""
+def jitable(function: Function) -> Function:
+    """A function that both Python and compiled code may call."""
     return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
 
 
@@ -42,6 +42,23 @@ def entry_point(function: Function) -> Function:
     dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
     dispatcher._cache = DiskCache(f"{function.__module__}.{function.__qualname__}")
     return cast(Function, dispatcher)
+
+
+class _RoutineCompiler(compiler.Compiler):  # type: ignore[misc]
+    def define_pipelines(self) -> Any:
+        self.state.library = _RoutineLibrary(self.state.targetctx.codegen(), "routine")
+        return super().define_pipelines()
+
+
+class _RoutineLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
+    """Makes no machine code, which saves compile time: each caller links its own copy of the IR."""
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+        self._get_module_for_linking()  # keeps a copy for the callers
+        for function in self.get_defined_functions():
+            function.linkage = "available_externally"
+        super()._finalize_final_module()
 
 
 class DiskCache(caching.NullCache):  # type: ignore[misc]
@@ -79,18 +96,16 @@ class DiskCache(caching.NullCache):  # type: ignore[misc]
 
 @cache
 def _source_digest() -> str:
-    here = Path(__file__).parents[1]
-    sources = [here.parent / "geometry.py", *sorted(here.rglob("*.py"))]
+    cpu = Path(__file__).parents[1]
+    sources = [cpu.parent / "geometry.py", *sorted(cpu.rglob("*.py"))]
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
 
 
 @cache
 def cpu_features() -> frozenset[str]:
     """What Numba compiles for: this processor, unless NUMBA_CPU_FEATURES says otherwise."""
-    from numba.core.codegen import get_host_cpu_features
-
     chosen = numba.config.CPU_FEATURES
-    features = get_host_cpu_features() if chosen is None else chosen
+    features = codegen.get_host_cpu_features() if chosen is None else chosen
     return frozenset(name[1:] for name in features.split(",") if name.startswith("+"))
 
 

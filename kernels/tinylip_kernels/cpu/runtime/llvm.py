@@ -35,7 +35,10 @@ class Emitter:
         self.context, self.builder, self.signature = context, builder, signature
 
     def address(self, array: Any, at: Any, count: Any) -> Any:
-        """A pointer to `count` elements. `array` is a (type, value) pair."""
+        """A pointer to array[at], of which `count` elements will be used.
+
+        `array` is a (type, value) pair. `at` is an index, or a tuple of indices to add up.
+        """
         builder, fields = self.builder, self.context.make_array(array[0])
         fields = fields(self.context, builder, array[1])
         parts = at if isinstance(at, tuple) else (at,)
@@ -52,6 +55,7 @@ class Emitter:
         return pointer
 
     def splat(self, scalar: Any, lanes: int) -> Any:
+        """A vector with `scalar` in every lane."""
         undefined = ir.VectorType(scalar.type, lanes)(ir.Undefined)
         first = self.builder.insert_element(undefined, scalar, INT32(0))
         return self.builder.shuffle_vector(first, undefined, ir.VectorType(INT32, lanes)(None))
@@ -72,7 +76,7 @@ class Emitter:
 
     def load_up_to(self, array: Any, at: Any, lanes: int, count: Any) -> Any:
         whole = self.builder.icmp_signed(">=", count, INDEX(lanes))
-        return self.whole_or_part(
+        return self.plain_or_masked(
             whole, lambda part: self.load(array, at, lanes, count if part else None)
         )
 
@@ -85,8 +89,8 @@ class Emitter:
         else:
             self.call("masked.store", ir.VoidType(), value, pointer, INT32(1), mask)
 
-    def whole_or_part(self, whole: Any, emit: Callable[[bool], Any]) -> Any:
-        """Emit two versions. Masked access is slow on some processors, so only tails use it."""
+    def plain_or_masked(self, whole: Any, emit: Callable[[bool], Any]) -> Any:
+        """`emit(masked=False)` if `whole`, else `emit(masked=True)`. Masks can be slow."""
         results = []
         with self.builder.if_else(whole, likely=True) as branches:
             for branch, masked in zip(branches, (False, True), strict=True):
@@ -120,8 +124,7 @@ class Emitter:
         return self.builder.shuffle_vector(a, b, ir.VectorType(INT32, len(picks))(list(picks)))
 
     def pick(self, table: Any, choices: Any) -> Any:
-        """Each lane takes the lane of `table` that it names, by a float. LLVM makes one
-        instruction of all this."""
+        """result[i] = table[int(choices[i])]. LLVM makes one permute instruction of all this."""
         builder, count = self.builder, choices.type.count
         integer = INT32 if isinstance(choices.type.element, ir.FloatType) else INDEX
         numbers = builder.fptosi(choices, ir.VectorType(integer, count))
@@ -164,7 +167,7 @@ def primitive(result: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]
             raise TypeError(f"{emit.__name__} exists only in compiled code")
 
         def typer(*kinds: Any) -> Any:
-            return result(*kinds)(*(types.intp if _is_index(k) else k for k in kinds))
+            return result(*kinds)(*(types.intp if _is_integer(k) else k for k in kinds))
 
         def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             arguments = [
@@ -189,6 +192,8 @@ def primitive(result: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]
 
 
 def register(function: Any, typer: Callable[..., Any], lower: Any, *kinds: Any) -> None:
+    """Teach Numba a function: `typer` gives its signature, and `lower` its instructions."""
+
     class Template(AbstractTemplate):  # type: ignore[misc]
         key = function
 
@@ -199,7 +204,7 @@ def register(function: Any, typer: Callable[..., Any], lower: Any, *kinds: Any) 
     lower_builtin(function, *kinds)(lower)
 
 
-def _is_index(kind: Any) -> bool:
+def _is_integer(kind: Any) -> bool:
     return isinstance(kind, types.Integer)
 
 

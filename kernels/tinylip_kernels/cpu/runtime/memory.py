@@ -10,7 +10,7 @@ from tinylip_kernels import Array
 from tinylip_kernels.buffers import CACHE_LINE, SMALLEST, aligned, copied, empty
 from tinylip_kernels.geometry import Shape, expect
 
-from .jit import either_side, inline, vector_bytes
+from .jit import inline, jitable, vector_bytes
 
 FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 NOTHING = {dtype: np.empty(0, dtype) for dtype in FLOATS}  # stands in for an absent array
@@ -47,7 +47,7 @@ def float_type(array: Array) -> np.dtype[Any]:
     return array.dtype
 
 
-def on_line(shape: Shape, dtype: np.dtype[Any]) -> Array:
+def cache_aligned(shape: Shape, dtype: np.dtype[Any]) -> Array:
     """A new array that starts on a cache line however small it is, for a kernel's hottest data."""
     count = prod(shape)
     return empty((max(count, SMALLEST // dtype.itemsize),), dtype)[:count].reshape(shape)
@@ -76,19 +76,15 @@ def scratch_rows(rows: int, size: int, dtype: np.dtype[Any]) -> Array:
     return view
 
 
-def bias_or_zeros(bias: Array | None, size: int, dtype: np.dtype[Any]) -> Array:
-    return np.zeros(size, dtype) if bias is None else flat("the bias", bias, (size,), dtype)
-
-
 def lane_count(dtype: np.dtype[Any]) -> int:
     return vector_bytes() // dtype.itemsize
 
 
-@either_side
+@jitable
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
 
-@either_side
+@jitable
 def round_up(a: int, b: int) -> int:
     return -(-a // b) * b

@@ -1,11 +1,13 @@
 """Spreading a kernel's tasks over threads.
 
-A kernel is a serial function `body(task, worker, *arguments)`. The caller posts a job on a shared
-board and starts on it at once. Helper threads take tasks from the other end whenever they can.
-So a job never waits for a thread that is asleep, busy with another program, or lost in a fork.
-Numba's own thread pools wait for every thread, and each fails under either fork or threads.
+A *job* is a function `body(task, worker, *arguments)`, to be run once for each task number. The
+caller posts it on the *board*, a small shared array, and starts on the first tasks at once. Helper
+threads take tasks from the other end whenever they can. So a job never waits for a thread that is
+asleep, busy with another program, or lost in a fork. Numba's own thread pools wait for every
+thread, and each of them fails either after a fork or when called from several threads.
 
 A *driver* is a compiled function that spreads several jobs in turn, with no Python between them.
+For a single job, `tasks.kernel` is simpler.
 
 A task's result never depends on which thread ran it, nor on how many threads there are.
 """
@@ -29,12 +31,11 @@ from .atomics import (
     call_task,
     free_lock,
     new_lock,
-    package,
     pause,
     release,
     yield_core,
 )
-from .jit import either_side, entry_point, inline, routine
+from .jit import entry_point, inline, routine
 from .memory import scratch_rows
 
 # The board's cells. A thread owns a task once it has lowered UNCLAIMED from above zero.
@@ -171,7 +172,7 @@ def driver(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile `function(board, *arguments)` into `run(work, *arguments)`.
 
     `work` is the rough cost in multiply-adds. With `scratch=(size, dtype)`, the function gets one
-    more argument, in which row `worker` is that worker's own to scribble on.
+    more argument, in which row `worker` is that worker's own temporary memory.
     """
     start = entry_point(function)
 
@@ -196,32 +197,3 @@ def driver(function: Callable[..., Any]) -> Callable[..., Any]:
                 pass
 
     return run
-
-
-def kernel(body: Callable[..., None]) -> Callable[..., None]:
-    """Compile `body(task, worker, *arguments)` into the driver `run(work, tasks, *arguments)`."""
-    compiled = routine(body)
-
-    def start(board: Array, tasks: int, *arguments: Any) -> None:
-        spread(board, tasks, package(compiled, arguments))
-
-    start.__module__, start.__qualname__ = body.__module__, f"start{body.__name__}"
-    return driver(start)
-
-
-def task_count(items: int, work: int) -> int:
-    return tasks_for(get_num_threads(), items, work)
-
-
-@either_side
-def tasks_for(threads: int, items: int, work: int) -> int:
-    """How many tasks to cut independent items into: a few per thread, to even out their speeds."""
-    if threads == 1 or work < WORTH_SHARING:
-        return min(items, 1)
-    return min(items, threads * min(32, max(1, work // (8 * WORTH_SHARING))))
-
-
-@inline
-def share(task: int, tasks: int, items: int) -> tuple[int, int]:
-    """The first of a task's items, and the one after its last."""
-    return task * items // tasks, (task + 1) * items // tasks

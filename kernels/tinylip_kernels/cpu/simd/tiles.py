@@ -1,7 +1,8 @@
 """Tiles: tuples of vectors that live in registers while a loop runs.
 
-A tile's shape comes from the lengths of tuples, which are part of their type. So the loops in
-this file run while the kernel is compiled, and leave only straight code behind.
+A tile's shape must be known when the kernel is compiled. To Numba a tuple's length is part of its
+type, so a count is passed as a tuple of that length, such as FOUR = (0, 0, 0, 0). The loops in this
+file then run during compilation, and leave straight code with no loop behind.
 """
 
 from functools import partial
@@ -33,7 +34,7 @@ def spaced(emit: Emitter, like: Any, first: Any, last: Any, step: Any) -> Any:
 
 @primitive(_indices)
 def look_up(emit: Emitter, numbers: Any, axis: Any, first: Any) -> Any:
-    """Where entry first + n of an axis lies, for each n. An axis is a table, or just a step."""
+    """For each n: axis[first + n] if `axis` is a table, or (first + n)·axis if it is a step."""
     builder = emit.builder
     if isinstance(axis, tuple):
         return [builder.load(emit.address(axis, (first, n), INDEX(1))) for n in numbers]
@@ -90,9 +91,9 @@ def add_outer(emit: Emitter, tile: Any, array: Any, at: Any, rows: Any, vectors:
 
 @primitive(lambda tile, *_: tile)
 def add_pairs(emit: Emitter, tile: Any, array: Any, at: Any, rows: Any, vectors: Any) -> Any:
-    """Two steps of the depth at once, with the two neighbours at array[at + rows[r]].
+    """`add_outer` for two consecutive k at once, from one load of two neighbours in `array`.
 
-    The even lanes take the first step and the odd lanes the second, so each row has two sums.
+    The even lanes take the first k and the odd lanes the second, so each row has two vectors.
     """
     lanes, sums, updated = vectors[0].type.count, iter(tile), []
     group = min(lanes, 4)  # shuffles within 16 bytes are the cheapest
@@ -126,7 +127,7 @@ def zero_tile(emit: Emitter, _: Any, like: Any) -> Any:
 
 @primitive(lambda tile, *_: tile)
 def add_picked(emit: Emitter, tile: Any, tables: Any, choices: Any, factors: Any) -> Any:
-    """tile[r] += tables[r][choices] · factors, in which each lane picks the entry that it names."""
+    """tile[r] += pick(tables[r], choices) · factors."""
     picks = zip((emit.pick(table, choices) for table in tables), tile, strict=True)
     updated = [emit.call("fmuladd", old.type, picked, factors, old) for picked, old in picks]
     emit.forbid_unrolling()
@@ -145,7 +146,7 @@ def load_tile(emit: Emitter, array: Any, at: Any, rows: Any, columns: Any, width
         vectors = [emit.load(array, place, lanes, count) for place, count in places]
         return emit.context.make_tuple(emit.builder, emit.signature.return_type, vectors)
 
-    return emit.whole_or_part(_fits(emit, columns, lanes, width), version)
+    return emit.plain_or_masked(_fits(emit, columns, lanes, width), version)
 
 
 @primitive(nothing)
@@ -163,11 +164,11 @@ def store_tile(
         for column in range(len(columns)):
             if ragged and column < len(columns) - 1:
                 fits = _fits(emit, columns[: column + 1], tile[0].type.count, width)
-                emit.whole_or_part(fits, partial(store_column, column))
+                emit.plain_or_masked(fits, partial(store_column, column))
             else:
                 store_column(column, ragged)
 
-    return emit.whole_or_part(_fits(emit, columns, tile[0].type.count, width), version)
+    return emit.plain_or_masked(_fits(emit, columns, tile[0].type.count, width), version)
 
 
 @primitive(nothing)
@@ -175,7 +176,7 @@ def transpose_square(
     emit: Emitter, target: Any, target_at: Any, source: Any, source_at: Any, pitch: Any, count: Any
 ) -> None:
     """Read as many vectors as one has lanes, `pitch` apart, and write their transpose in one run.
-    If `count` is fewer, the last one repeats.
+    If there are only `count` vectors to read, the last one repeats.
 
     To transpose is to exchange each bit of the row number with that bit of the lane number.
     """
@@ -194,13 +195,13 @@ def transpose_square(
 
 
 @inline
-def read(array: Array, at: int, pitch: int, blocks: Any) -> Any:
-    """One vector from each of several blocks that lie `pitch` apart."""
-    return load_each(array, at, spaced(blocks, 0, len(blocks), pitch))
+def load_strided(array: Array, at: int, pitch: int, count: Any) -> Any:
+    """The vectors at array[at + i·pitch], as many as the tuple `count` is long."""
+    return load_each(array, at, spaced(count, 0, len(count), pitch))
 
 
 @inline
-def write(array: Array, at: int, pitch: int, vectors: Any) -> None:
+def store_strided(array: Array, at: int, pitch: int, vectors: Any) -> None:
     store_each(array, at, spaced(vectors, 0, len(vectors), pitch), vectors)
 
 

@@ -1,7 +1,7 @@
 """Vectors for Numba: a value that fills one SIMD register, with ordinary arithmetic.
 
-Left to itself, a compiler vectorises only the simplest loops. With these few primitives, which
-each emit one or two LLVM instructions, the kernels say what they mean in plain Python.
+A compiler vectorises only the simplest loops by itself. With these primitives, which each emit one
+or two LLVM instructions, a kernel uses vectors explicitly. A *lane* is one element of a vector.
 
 Arrays are flat, and positions are not checked unless NUMBA_BOUNDSCHECK=1, which the tests set.
 """
@@ -15,6 +15,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin
 
+from tinylip_kernels import Array
+
+from ..runtime.jit import inline
 from ..runtime.llvm import (
     INDEX,
     INT32,
@@ -27,7 +30,7 @@ from ..runtime.llvm import (
 )
 
 Vector: TypeAlias = Any  # in annotations; compiled code sees a VectorType
-WIDE = 4
+WIDE = 4  # registers in a vector from `load_wide`
 
 # ---- Memory
 
@@ -46,7 +49,7 @@ def item(emit: Emitter, array: Any, at: Any) -> Any:
 
 @primitive(nothing)
 def put(emit: Emitter, array: Any, at: Any, value: Any) -> None:
-    """array[at] = value, likewise."""
+    """array[at] = value, without the test for a negative index."""
     value = emit.context.cast(emit.builder, value, emit.signature.args[2], array[0].dtype)
     emit.builder.store(value, emit.address(array, at, INDEX(1)))
 
@@ -61,7 +64,7 @@ def load_bytes(emit: Emitter, array: Any, at: Any, count: Any, like: Any) -> Any
 
 
 @primitive(lambda *_: types.intp)
-def places_holding(emit: Emitter, array: Any, at: Any, count: Any, byte: Any) -> Any:
+def equal_bytes(emit: Emitter, array: Any, at: Any, count: Any, byte: Any) -> Any:
     """Bit i tells whether array[at + i] is `byte`, for i below `count`. 32 bytes are read."""
     builder, values = emit.builder, emit.load(array, at, 32)
     same = builder.icmp_signed("==", values, emit.splat(builder.trunc(byte, ir.IntType(8)), 32))
@@ -91,7 +94,7 @@ def load_wide(emit: Emitter, array: Any, at: Any, count: Any) -> Any:
 def store(emit: Emitter, array: Any, at: Any, count: Any, vector: Any) -> Any:
     """Write a vector at array[at], but no more than `count` lanes of it."""
     whole = emit.builder.icmp_signed(">=", count, INDEX(vector.type.count))
-    return emit.whole_or_part(
+    return emit.plain_or_masked(
         whole, lambda part: emit.store(array, at, vector, count if part else None)
     )
 
@@ -112,6 +115,18 @@ def clear(emit: Emitter, array: Any, at: Any, count: Any) -> None:
     cgutils.memset(emit.builder, emit.address(array, at, count), size, 0)
 
 
+@inline
+def add_onto(target: Array, target_at: int, source: Array, source_at: int, count: int) -> None:
+    """target[target_at:][:count] += source[source_at:][:count]."""
+    step, done = lanes(target), 0
+    while done + step <= count:
+        total = load(target, target_at + done, step) + load(source, source_at + done, step)
+        store(target, target_at + done, step, total)
+        done += step
+    for i in range(done, done + (count & (step - 1))):  # the last count % step elements
+        put(target, target_at + i, item(target, target_at + i) + item(source, source_at + i))
+
+
 @primitive(nothing)
 def prefetch(emit: Emitter, array: Any, at: Any) -> None:
     """Have array[at] brought into the L2 cache, without waiting for it. Any position is safe."""
@@ -122,8 +137,8 @@ def prefetch(emit: Emitter, array: Any, at: Any) -> None:
 
 
 @primitive(nothing)
-def keep_rolled(emit: Emitter) -> None:
-    """Mark a loop as too short to gain from unrolling."""
+def no_unroll(emit: Emitter) -> None:
+    """Keep the compiler from unrolling this loop, which is too short to gain from it."""
     emit.forbid_unrolling()
 
 
@@ -136,12 +151,12 @@ def splat(emit: Emitter, like: Any, scalar: Any) -> Any:
     return emit.as_vector(scalar, emit.signature.args[1], emit.signature.return_type)
 
 
-def _chosen(mask: VectorType, *options: Any) -> VectorType:
+def _select_type(mask: VectorType, *options: Any) -> VectorType:
     vectors = [option for option in options if isinstance(option, VectorType)]
     return vectors[0] if vectors else VectorType(types.int32, mask.lanes)
 
 
-@primitive(_chosen)
+@primitive(_select_type)
 def select(emit: Emitter, mask: Any, yes: Any, no: Any) -> Any:
     """`yes` where the mask holds, `no` elsewhere. Two plain integers make a vector of int32."""
     kinds, result = emit.signature.args, emit.signature.return_type
@@ -152,13 +167,13 @@ def select(emit: Emitter, mask: Any, yes: Any, no: Any) -> Any:
 
 @primitive(lambda table, _: table)
 def pick(emit: Emitter, table: Any, choices: Any) -> Any:
-    """Each lane takes the lane of `table` that `choices` names."""
+    """A permutation of lanes: result[i] = table[choices[i]]. The choices are whole floats."""
     return emit.pick(table, choices)
 
 
 @primitive(lambda numbers, _: numbers)
-def add_whole(emit: Emitter, numbers: Any, floats: Any) -> Any:
-    """Add floats that are whole to a vector of integers."""
+def add_as_integers(emit: Emitter, numbers: Any, floats: Any) -> Any:
+    """numbers + int(floats), for a vector of integers and one of floats."""
     return emit.builder.add(numbers, emit.builder.fptosi(floats, numbers.type))
 
 
@@ -187,7 +202,7 @@ def sqrt(emit: Emitter, x: Any) -> Any:
 
 
 @primitive(lambda x: x)
-def magnitude(emit: Emitter, x: Any) -> Any:
+def absolute(emit: Emitter, x: Any) -> Any:
     return emit.call("fabs", x.type, x)
 
 
@@ -210,7 +225,7 @@ def power_of_two(emit: Emitter, n: Any) -> Any:
 
 
 @primitive(lambda x: types.boolean)
-def is_single(emit: Emitter, x: Any) -> Any:
+def is_float32(emit: Emitter, x: Any) -> Any:
     """Whether a vector holds float32. It is known when compiling, so a test on it is free."""
     return cgutils.true_bit if emit.signature.args[0].dtype.bitwidth == 32 else cgutils.false_bit
 

@@ -1,1 +1,1 @@
-"""Winograd's method for 3×3 and 3×3×3 kernels. Start at `rules.py`."""
+"""Winograd's method for 3×3 and 3×3×3 kernels. Start at `transforms.py`."""

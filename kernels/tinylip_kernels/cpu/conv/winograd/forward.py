@@ -1,124 +1,57 @@
-"""The forward pass by Winograd's rules (see `winograd_rules.py`), with a pool if there is one."""
+"""The winograd route, forward: transform a band of tiles, multiply, and transform back."""
 
 from typing import Any
 
-import numpy as np
-
 from tinylip_kernels import Array
 
-from ...dense.gemm import (
-    MANY_REGISTERS,
-    Indirect,
-    Matrix,
-    Panels,
-    Series,
-    multiply,
-    multiply_runs,
-    offsets,
-)
-from ...runtime.memory import ceil_div, lane_count, on_line, round_up
-from ...runtime.threads import kernel, share, task_count
+from ...dense.gemm import MANY_REGISTERS, Indirect, Matrix, Panels, Series, multiply_runs, offsets
+from ...runtime.memory import round_up
+from ...runtime.tasks import Job, Task, kernel
 from ...simd.vectors import clear, lanes, load
-from ..slabs import transfer
-from ..taps import Taps, pack_taps
-from . import thin as winograd_thin
-from .places import store_tiles
-from .rules import PLANE, block_of, pitch_for, restore, transform_band, weight_rule
-from .tiling import Tiling
+from ..output import Output
+from ..shape import Conv
+from ..slabs import read_slabs
+from ..taps import Taps
+from .tiling import Tiling, plan_tiles, store_tiles
+from .transforms import PLANE, plane_pitch, transform_band, transform_outputs, transform_weights
 
 
-def convolve(
-    y: Array, winners: Array, x: Array, taps: Taps, bias: Array, relu: bool, tiling: Tiling
-) -> None:
-    """Fill y, and `winners` if there is a pool. All arrays are flat."""
-    weights, slabs, target = _transformed(taps, tiling), tiling.slabs, (y, winners, len(bias), relu)
-    work = len(weights) * slabs.pieces * slabs.piece_rows // 4
-    tasks = task_count(slabs.pieces, work)
-    if tiling.thin:
-        winograd_thin.convolve(work, tasks, target, x, weights, bias, tiling)
-        return
-    channels, filters, step = taps.inputs, taps.outputs, lane_count(x.dtype)
-    width = round_up(filters, step)
-    starts = np.zeros(2 * width, x.dtype)  # zeros, and then the bias
-    starts[width : width + filters] = bias
-
-    # After the slab come a band's transformed inputs (v), their products (m), and its outputs (y).
-    band = 24 if channels * filters < 128 * 128 else 48  # large weights want more use per reading
-    if MANY_REGISTERS and max(channels, width) <= 2 * step:
-        band = 8  # one tile high, so that v and m stay in the L1 cache
-    v_at, v_pitch = round_up(tiling.size + step, 16), pitch_for(round_up(channels, step))
-    m_at = v_at + band * v_pitch
-    y_at = m_at + band * pitch_for(width)
-    tables, scratch = (offsets(band, v_pitch), offsets(channels, 1)), y_at + band * 8 * width
-    arguments = target, x, weights, starts, tiling, *tables, (v_at, v_pitch, m_at, y_at)
-    _convolve(work, tasks, tasks, *arguments, scratch=(scratch, x.dtype))
+def forward(conv: Conv, output: Output, x: Array, taps: Taps, bias: Array) -> None:
+    tiling, step, width = plan_tiles(conv), conv.lanes, len(bias)
+    slabs, u = tiling.slabs, transform_weights(taps, axes=2 if conv.taps == 9 else 3)
+    band = 24 if conv.channels * conv.filters < 128 * 128 else 48  # reuse large weights more
+    if MANY_REGISTERS and max(conv.channels, width) <= 2 * step:
+        band = 8  # one register tile high, so that v and m stay in the L1 cache
+    v_pitch = plane_pitch(round_up(conv.channels, step))
+    v_tables = offsets(band, v_pitch), offsets(conv.channels, 1)
+    scratch = slabs.size + step, band * v_pitch, band * plane_pitch(width), band * 8 * width, width
+    job = Job(slabs.pieces, len(u) * slabs.pieces * slabs.piece_rows // 4, scratch, conv.dtype)
+    _forward(job, output, x, u, bias, tiling, v_tables)
 
 
 @kernel
-def _convolve(
-    task: int,
-    worker: int,
-    tasks: int,
-    target: Any,
-    x: Array,
-    weights: Array,
-    starts: Array,
-    tiling: Tiling,
-    v_rows: Array,
-    v_depths: Array,
-    regions: tuple[int, ...],
-    scratches: Array,
+def _forward(
+    task: Task, output: Output, x: Array, u: Array, bias: Array, tiling: Tiling, v_tables: Any
 ) -> None:
-    slab, slabs, step = scratches[worker], tiling.slabs, lanes(x)
-    (v_at, v_pitch, m_at, y_at), channels, width = regions, slabs.channels, len(starts) // 2
-    v, m = Matrix(slab, v_at, v_pitch), Matrix(slab, m_at, pitch_for(width))
-    series = Series(PLANE, width, 0, block_of(v), channels * step)  # from point to point
-    centre = 0 if tiling.planes == 1 else 1  # the plane that is a part of every output
-    first, end = share(task, tasks, slabs.pieces)
-    for piece in range(first, end, slabs.per_slab):
-        count = min(slabs.per_slab, end - piece)
-        transfer(slab, x, slabs, piece, count, True)
-        tiles = count * slabs.piece_rows // tiling.outputs
-        for start in range(0, tiles, len(v_rows)):
-            stop = min(start + len(v_rows), tiles)
+    (slab, v, m, y, zeros), (v_rows, v_depths), step = task.scratch, v_tables, lanes(x)
+    band, channels, width = len(v_rows), len(v_depths), len(bias)
+    v_width, u_plane = round_up(channels, step), PLANE * channels * step
+    products, inputs = Matrix(m, 0, plane_pitch(width)), Indirect(v, 0, v_rows, v_depths)
+    series, from_zero = Series(PLANE, width, 0, v_width, channels * step), Matrix(zeros, 0, 0)
+    bias_plane = 0 if tiling.planes == 1 else 1  # every output adds this plane once
+    clear(zeros, 0, width)
+    for first, count in read_slabs(slab, x, tiling.slabs, task.items):
+        first_tile, tiles = first // tiling.outputs, count // tiling.outputs
+        for start in range(0, tiles, band):
+            stop = min(start + band, tiles)
+            corners = tiling.corners[start:stop]
             for plane in range(tiling.planes):
-                transform_band(v, tiling.corners[start:stop], tiling.steps, plane, 0, channels)
-                u_at, inputs = plane * PLANE * series.b, Indirect(slab, v_at, v_rows, 0, v_depths)
-                u = Panels(weights, u_at, tiling.planes * PLANE * series.b, step, channels, width)
-                multiply_runs(m, Matrix(starts, 0, 0), inputs, u, stop - start, channels, series)
-                bias_at = width if plane == centre else 0
+                transform_band(v, v_width, slab, corners, tiling.steps, plane, channels)
+                w = Panels(u, plane * u_plane, tiling.planes * u_plane, step, channels, width)
+                multiply_runs(products, from_zero, inputs, w, stop - start, series, channels)
+                added = bias if plane == bias_plane else zeros
                 for i in range(stop - start):
-                    out = y_at + i * tiling.outputs * width
+                    out, at = i * tiling.outputs * width, i * products.pitch
                     for f in range(0, width, step):
-                        bias = load(starts, bias_at + f, step)
-                        restore(slab, m_at + i * m.pitch + f, plane, out + f, width, bias)
-            store_tiles(target, Matrix(slab, y_at, width), tiling, piece, (start, stop))
-
-
-def _transformed(taps: Taps, tiling: Tiling) -> Array:
-    """u = rule·W. Each vector of filters has a panel, which holds one point after the other."""
-    dtype, step = taps.data.dtype, lane_count(taps.data.dtype)
-    points, ruled = tiling.planes * PLANE, 9 if tiling.planes == 1 else 27
-    size = len(taps.starts) // ruled * taps.inputs * step  # of one point in one panel
-    panels = ceil_div(taps.outputs, step)
-    weights, scratch = on_line((panels * points * size,), dtype), ((ruled + 1) * size, dtype)
-    arguments = weights, weight_rule(ruled, dtype), tuple(taps), size
-    _transform_panel(32 * len(weights), panels, *arguments, scratch=scratch)
-    return weights
-
-
-@kernel
-def _transform_panel(
-    panel: int, worker: int, weights: Array, rule: Any, fields: Any, size: int, scratches: Array
-) -> None:
-    (entries, by_point, by_tap), taps = rule, Taps(*fields)
-    scratch, step, count = scratches[worker], lanes(weights), len(by_tap)
-    width = min(step, taps.outputs - panel * step)
-    pack_taps(scratch, taps, 0, len(taps.starts), panel * step, width)
-    clear(scratch, count * size, size)
-    out, zeros = (
-        Matrix(weights, panel * len(by_point) * size, size),
-        Matrix(scratch, count * size, 0),
-    )
-    packed = Panels(scratch, 0, step, size, count, size)
-    multiply(out, zeros, Indirect(entries, 0, by_point, 0, by_tap), packed, len(by_point))
+                        transform_outputs(y, out + f, m, at + f, width, plane, load(added, f, step))
+            store_tiles(output, y, width, tiling, range(first_tile + start, first_tile + stop))
