@@ -48,7 +48,7 @@ def describe(x: Shape, kernel: Shape, filters: int, stride: int, pool: PerAxis) 
     window = conv_window(dims, x, (*kernel, x[-1], filters), stride, padding, 1)
     y = x[0], *unfold(window.out, dims), filters
     pooling = pool_window(dims, y, pool, None, 0, False) if pool else None
-    return Conv(window, pooling, x[0], x[-1], filters, np.dtype(np.float32))
+    return Conv(window, pooling, (x[0], x[-1], filters), np.dtype(np.float32))
 
 
 def passes(conv: Conv) -> list[tuple[Callable[[], Any], Callable[[], Any] | None]]:

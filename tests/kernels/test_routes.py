@@ -17,7 +17,7 @@ def describe(x, kernel, filters, stride=1, dilation=1, pool=None):
     padding = tuple(int(d) * (k // 2) for k, d in np.broadcast(kernel, dilation))
     window = conv_window(3, x, (*kernel, x[-1], filters), stride, padding, dilation)
     pool = pool and pool_window(3, (x[0], *window.out, filters), pool, None, 0, False)
-    return Conv(window, pool, x[0], x[-1], filters, np.dtype(np.float32))
+    return Conv(window, pool, (x[0], x[-1], filters), np.dtype(np.float32))
 
 
 def all_passes(conv):

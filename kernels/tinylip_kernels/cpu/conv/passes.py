@@ -9,14 +9,14 @@ import numpy as np
 
 from tinylip_kernels import Array
 from tinylip_kernels.buffers import empty
-from tinylip_kernels.geometry import Window, can_fuse
+from tinylip_kernels.geometry import Window
 
 from ..runtime.memory import flat, float_type, round_up
 from . import padded, scatter, unpadded
 from .output import BYTE, NO_WINNERS, Output
 from .pooled import picking, sparse
 from .routes import FORWARD, INPUT_GRAD, WEIGHT_GRAD, choose_route
-from .shape import Conv, mirror
+from .shape import Conv, describe, mirror
 from .taps import Taps, taps_of, transposed_taps
 from .winograd import forward as winograd_forward
 from .winograd import thin
@@ -38,7 +38,7 @@ _POOLED_WEIGHT_GRAD = {"sparse": sparse.weight_grad, "picking": picking.weight_g
 
 
 def conv_forward(x: Array, w: Array, b: Array | None, window: Window) -> Array:
-    conv = Conv(window, None, len(x), w.shape[-2], w.shape[-1], float_type(x))
+    conv = describe(window, None, (len(x), w.shape[-2], w.shape[-1]), float_type(x))
     route, mirrored = choose_route(FORWARD, conv)
     if mirrored:
         other = mirror(conv)
@@ -47,7 +47,7 @@ def conv_forward(x: Array, w: Array, b: Array | None, window: Window) -> Array:
 
 
 def conv_input_grad(dy: Array, w: Array, window: Window, b: Array | None = None) -> Array:
-    conv = Conv(window, None, len(dy), w.shape[-2], w.shape[-1], float_type(dy))
+    conv = describe(window, None, (len(dy), w.shape[-2], w.shape[-1]), float_type(dy))
     route, mirrored = choose_route(INPUT_GRAD, conv)
     dy, taps = _flat_dy(conv, dy), taps_of(w, conv)
     if mirrored:
@@ -56,7 +56,7 @@ def conv_input_grad(dy: Array, w: Array, window: Window, b: Array | None = None)
 
 
 def conv_weight_grad(x: Array, dy: Array, window: Window) -> Array:
-    conv = Conv(window, None, len(x), x.shape[-1], dy.shape[-1], float_type(x))
+    conv = describe(window, None, (len(x), x.shape[-1], dy.shape[-1]), float_type(x))
     route, mirrored = choose_route(WEIGHT_GRAD, conv)
     x, dy = _flat_x(conv, x), _flat_dy(conv, dy)
     if mirrored:
@@ -67,7 +67,7 @@ def conv_weight_grad(x: Array, dy: Array, window: Window) -> Array:
 def conv_pool_forward(
     x: Array, w: Array, b: Array | None, window: Window, pool: Window, relu: bool
 ) -> tuple[Array, Array]:
-    conv = _fusable(Conv(window, pool, len(x), w.shape[-2], w.shape[-1], float_type(x)))
+    conv = describe(window, pool, (len(x), w.shape[-2], w.shape[-1]), float_type(x))
     route, _ = choose_route(FORWARD, conv)
     return _forward(route, conv, _flat_x(conv, x), taps_of(w, conv), b, bool(relu))
 
@@ -75,7 +75,7 @@ def conv_pool_forward(
 def conv_pool_input_grad(
     dy: Array, winners: Array, w: Array, window: Window, pool: Window
 ) -> Array:
-    conv = _fusable(Conv(window, pool, len(dy), w.shape[-2], w.shape[-1], float_type(dy)))
+    conv = describe(window, pool, (len(dy), w.shape[-2], w.shape[-1]), float_type(dy))
     choose_route(INPUT_GRAD, conv)  # there is only one, but a profile still shows it
     return sparse.input_grad(conv, _pooled_gradient(conv, dy, winners), taps_of(w, conv).data)
 
@@ -83,7 +83,7 @@ def conv_pool_input_grad(
 def conv_pool_weight_grad(
     x: Array, dy: Array, winners: Array, window: Window, pool: Window
 ) -> tuple[Array, Array]:
-    conv = _fusable(Conv(window, pool, len(x), x.shape[-1], dy.shape[-1], float_type(x)))
+    conv = describe(window, pool, (len(x), x.shape[-1], dy.shape[-1]), float_type(x))
     route, _ = choose_route(WEIGHT_GRAD, conv)
     dw, db = _POOLED_WEIGHT_GRAD[route](conv, _flat_x(conv, x), _pooled_gradient(conv, dy, winners))
     return dw.reshape(conv.w_shape), db
@@ -124,12 +124,6 @@ def _flat_dy(conv: Conv, dy: Array) -> Array:
 def _pooled_gradient(conv: Conv, dy: Array, winners: Array) -> Output:
     winners = flat("winners", winners, conv.y_shape, BYTE)
     return Output(_flat_dy(conv, dy), winners, conv.filters, conv.members, False)
-
-
-def _fusable(conv: Conv) -> Conv:
-    if not (conv.pool and conv.pool.size == conv.window.out and can_fuse(conv.pool)):
-        raise ValueError(f"the pool {conv.pool} cannot be fused with the convolution {conv.window}")
-    return conv
 
 
 def _flipped(w: Array) -> Array:

@@ -2,58 +2,36 @@
 
 from functools import lru_cache
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
-
-from tinylip_kernels.geometry import Shape, Window
+from tinylip_kernels.geometry import Shape, Window, can_fuse
 
 from ..runtime.memory import lane_count
 
 
-class Conv(NamedTuple):
-    window: Window
-    pool: Window | None  # a max pool that is fused with the convolution
-    batch: int
-    channels: int  # in
-    filters: int  # channels out
-    dtype: np.dtype[Any]
+class Conv:
+    """`pool` is a fused max pool. `sizes` is the batch, the channels in and the filters."""
 
-    @property
-    def x_shape(self) -> Shape:
-        return self.batch, *self.window.size, self.channels
+    def __init__(self, window: Window, pool: Window | None, sizes: Shape, dtype: Any) -> None:
+        batch, channels, filters = self.sizes = sizes
+        self.window, self.pool, self.dtype = window, pool, dtype
+        self.batch, self.channels, self.filters = sizes
+        self.x_shape = batch, *window.size, channels
+        self.w_shape = *window.kernel, channels, filters
+        self.y_shape = batch, *(pool or window).out, filters
+        self.taps = prod(window.kernel)  # positions in the kernel: 9 for 3×3
+        self.members = prod(pool.kernel) if pool else 1  # outputs in one pooling window
+        self.positions = prod(self.y_shape[:-1])
+        self.multiply_adds = self.positions * self.members * prod(self.w_shape)  # by the definition
+        self.lanes = lane_count(dtype)
 
-    @property
-    def w_shape(self) -> Shape:
-        return *self.window.kernel, self.channels, self.filters
 
-    @property
-    def y_shape(self) -> Shape:
-        return self.batch, *(self.pool or self.window).out, self.filters
-
-    @property
-    def taps(self) -> int:
-        """The positions in the kernel: 9 for 3×3."""
-        return prod(self.window.kernel)
-
-    @property
-    def members(self) -> int:
-        """The outputs in one pooling window."""
-        return prod(self.pool.kernel) if self.pool else 1
-
-    @property
-    def positions(self) -> int:
-        """Of the result, after any pool, in the whole batch."""
-        return self.batch * prod((self.pool or self.window).out)
-
-    @property
-    def multiply_adds(self) -> int:
-        """Of the forward pass by the definition, with the taps that fall on padding."""
-        return self.positions * self.members * self.taps * self.channels * self.filters
-
-    @property
-    def lanes(self) -> int:
-        return lane_count(self.dtype)
+@lru_cache(maxsize=256)
+def describe(window: Window, pool: Window | None, sizes: Shape, dtype: Any) -> Conv:
+    """`Conv`, but equal arguments give the same object, under which its plans are cached."""
+    if pool and (pool.size != window.out or not can_fuse(pool)):
+        raise ValueError(f"the pool {pool} cannot be fused with the convolution {window}")
+    return Conv(window, pool, sizes, dtype)
 
 
 @lru_cache(maxsize=128)
@@ -64,4 +42,4 @@ def mirror(conv: Conv) -> Conv:
     axes = zip(window.kernel, window.dilation, window.padding, strict=True)
     padding = tuple((kernel - 1) * dilation - before for kernel, dilation, before in axes)
     window = window._replace(size=window.out, padding=padding, out=window.size)
-    return conv._replace(window=window, channels=conv.filters, filters=conv.channels)
+    return Conv(window, None, (conv.batch, conv.filters, conv.channels), conv.dtype)

@@ -139,18 +139,23 @@ def _origins(out: Matrix, start: Matrix, a: Indirect, b: Panels, series: Series,
     return out_at, start_at, a.at + n * series.a, b.at + n * series.b
 
 
-@routine
+@inline
 def multiply_runs(
     out: Matrix, start: Matrix, a: Indirect, b: Panels, rows: int, series: Series, run: int
 ) -> None:
-    """`multiply`, for an A whose entries lie side by side in runs of `run`, such as channels.
-
-    If B is one vector wide, every multiply-add needs a load of A, and the loads limit the speed.
-    So each load here takes two neighbours, and serves two multiply-adds.
-    """
+    """`multiply`, for an A whose entries lie side by side in runs of `run`, such as channels."""
     if b.width > lanes(b.data) or run % 2 or b.depth < 16:
         multiply(out, start, a, b, rows, series)
-        return
+    else:
+        _multiply_pairs(out, start, a, b, rows, series)
+
+
+@routine
+def _multiply_pairs(
+    out: Matrix, start: Matrix, a: Indirect, b: Panels, rows: int, series: Series
+) -> None:
+    """If B is one vector wide, every multiply-add needs a load of A, and the loads limit the speed.
+    So each load here takes two neighbours, and serves two multiply-adds."""
     for n in range(series.length):
         out_at, start_at, a_at, b_at = _origins(out, start, a, b, series, n)
         so_far = Matrix(start.data, start_at, start.pitch)

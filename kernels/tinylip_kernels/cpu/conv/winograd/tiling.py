@@ -64,7 +64,8 @@ def _blocks(conv: Conv) -> Window:
 @lru_cache(maxsize=128)
 def plan_tiles(conv: Conv) -> Tiling:
     (size, gap, pooled), blocks, out = _tile_shape(conv), _blocks(conv), conv.y_shape[1:4]
-    slabs, results = plan_slabs(conv._replace(pool=blocks)), size // pooled  # of a tile
+    slabs = plan_slabs(Conv(conv.window, blocks, conv.sizes, conv.dtype))
+    results = size // pooled  # of a tile
     frames = blocks.out[0] // slabs.per_sample  # blocks in a piece, along T
     strides = np.array([prod(slabs.extent[1:]), slabs.extent[2], 1]) * conv.channels
     block_origins = grid((frames, *blocks.out[1:]), results * gap)
