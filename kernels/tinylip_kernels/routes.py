@@ -10,7 +10,7 @@ from tinylip_kernels.scopes import Scope
 # What each route needs of a convolution.
 CONV_ROUTES = {
     "unpadded": "no fused max pool",
-    "padded": "nothing special",
+    "padded": "nothing",
     "scatter": "no fused max pool",
     "winograd": "a 3×3 or 3×3×3 kernel at stride 1; a fused pool must be 2×2, 2×2×2 or the like",
     "winograd-thin": "what 'winograd' needs, a 3×3×3 kernel, no dilation and at most 8 channels",

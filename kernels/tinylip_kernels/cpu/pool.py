@@ -78,13 +78,15 @@ def _pool_frames(
         (t0, t1), sample = span(pool, 0, frame), n * frames * height * width * channels
         output = out_frame * pool.out[1] * pool.out[2]
         for line in range(pool.out[1]):
-            (h0, h1), listed, count, pixel = span(pool, 1, line), -1, 0, 0
+            (h0, h1), last_width, count, pixel = span(pool, 1, line), -1, 0, 0
             while pixel < pool.out[2]:
                 w0, w1 = span(pool, 2, pixel)
-                if w1 - w0 != listed:  # only the windows at a line's ends differ in shape
-                    listed, count = w1 - w0, _list_members(members, t1 - t0, h1 - h0, w1 - w0, pool)
+                if w1 - w0 != last_width:  # only the windows at a line's ends differ in shape
+                    last_width = w1 - w0
+                    count = _list_members(members, t1 - t0, h1 - h0, w1 - w0, pool)
                 corner = (t0 * height + h0) * width + w0
                 run = min(per_vector, whole - pixel) if w1 - w0 == pool.kernel[2] else 1
+                # `run` windows from `corner` on, each with `count` members.
                 window = x, sample + corner * channels, members, count, channels, run, gather
                 if len(winners):
                     _maximum(window, y, winners, output * channels, corner)

@@ -1,1 +1,1 @@
-"""Convolution. `passes.py` has the public functions, and `routes.py` says which kernel runs."""
+"""Convolution. `routes.py` says which kernel runs and why, and `passes.py` runs it."""

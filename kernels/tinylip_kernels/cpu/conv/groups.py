@@ -50,18 +50,18 @@ def grouped(conv: Conv, transposed: bool, pitch: int) -> Groups:
         starts.append(starts[-1] + len(ins))
         return starts[-2], len(ins)
 
-    def choices(axis: int) -> list[tuple[Any, Any]]:
+    def along(axis: int) -> list[tuple[Any, Any]]:
         """For each set of outputs along a spatial axis: its axis of rows, and its axis of taps."""
         x_step, y_step = prod(source[axis + 1 :]) * inputs, prod(target[axis + 1 :]) * outputs
         w_step = prod(window.kernel[axis + 1 :]) * inputs * pitch
         return [
-            (add_axis(firsts * x_step, places * y_step), add_axis(shifts * x_step, taps * w_step))
-            for places, firsts, taps, shifts in _sets_by_taps(window, axis, transposed)
+            (add_axis(firsts * x_step, outs * y_step), add_axis(shifts * x_step, taps * w_step))
+            for outs, firsts, taps, shifts in _sets_by_taps(window, axis, transposed)
         ]
 
     n, c = np.arange(conv.batch), np.arange(inputs)
     samples = add_axis(n * prod(source) * inputs, n * prod(target) * outputs)
-    channels, groups = add_axis(c, c * pitch), product(*map(choices, range(3)))
+    channels, groups = add_axis(c, c * pitch), product(*map(along, range(3)))
     axes = np.array([(samples, t[0], h[0], w[0], t[1], h[1], w[1], channels) for t, h, w in groups])
 
     rows, taps = axes[:, :4, 1].prod(axis=1), axes[:, 4:7, 1].prod(axis=1)
@@ -89,26 +89,26 @@ def _sets_by_taps(window: Window, axis: int, transposed: bool) -> list[tuple[Any
     their first tap, those taps, and how far each tap's input lies from the first one's."""
     size, kernel, stride, dilation, padding, out = (field[axis] for field in window)
 
-    def source(place: Any, tap: Any) -> tuple[Any, Any]:
+    def source(position: Any, tap: Any) -> tuple[Any, Any]:
         """The input that a tap reads, and whether there is one."""
         if transposed:
-            at, remainder = np.divmod(place + padding - tap * dilation, stride)
+            at, remainder = np.divmod(position + padding - tap * dilation, stride)
             return at, (remainder == 0) & (at >= 0) & (at < out)
-        at = place * stride + tap * dilation - padding
+        at = position * stride + tap * dilation - padding
         return at, (at >= 0) & (at < size)
 
-    places = np.arange(size if transposed else out)
-    lowest, highest = np.full_like(places, kernel), np.zeros_like(places)
+    positions = np.arange(size if transposed else out)
+    lowest, highest = np.full_like(positions, kernel), np.zeros_like(positions)
     for tap in range(kernel):
-        used = source(places, tap)[1]
+        used = source(positions, tap)[1]
         lowest[used], highest[used] = np.minimum(lowest[used], tap), tap
-    keys = lowest * kernel + highest
+    keys = lowest * kernel + highest  # the first and last tap identify the set
     sets: list[tuple[Any, ...]] = []
     order = np.argsort(keys, kind="stable")
-    for members in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
-        ats, used = source(members[0], np.arange(kernel))
-        firsts = source(members, lowest[members[0]])[0]
-        sets.append((members, firsts, np.flatnonzero(used), ats[used] - firsts[0]))
+    for same in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
+        ats, used = source(same[0], np.arange(kernel))
+        firsts = source(same, lowest[same[0]])[0]
+        sets.append((same, firsts, np.flatnonzero(used), ats[used] - firsts[0]))
     return sets
 
 

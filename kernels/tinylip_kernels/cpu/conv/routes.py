@@ -44,7 +44,7 @@ def _fastest_route(pass_: str, conv: Conv) -> str:
             return "picking"
         return "sparse"
 
-    # Most routes put one output channel in each SIMD lane. Scatter suits very few of them.
+    # Other routes put one output channel in each SIMD lane, so very few would waste most lanes.
     if pass_ == FORWARD and not conv.pool and _few_filters(conv) and _mirror_pays(conv):
         return "scatter"
     if pass_ == INPUT_GRAD and _few_filters(mirror(conv)):
@@ -53,7 +53,7 @@ def _fastest_route(pass_: str, conv: Conv) -> str:
     # Only the unpadded route skips the taps that a transposed convolution's stride leaves out.
     if pass_ == INPUT_GRAD and not _mirror_pays(conv):
         return "unpadded"
-    if _is_mirrored("padded", pass_, conv):
+    if _is_mirrored("padded", pass_, conv):  # the routes below agree on this
         conv = mirror(conv)
 
     # Winograd's method wins if its transforms cost less than the multiplications that it saves.
@@ -115,7 +115,7 @@ def _is_mirrored(route: str, pass_: str, conv: Conv) -> bool:
 
 
 def _few_filters(conv: Conv) -> bool:
-    """Whether the filters fill at most half a vector, and there are 4 times as many channels."""
+    """Whether the filters fill at most half a vector, and number at most channels / 4."""
     return 2 * conv.filters <= conv.lanes and 4 * conv.filters <= conv.channels
 
 
@@ -125,7 +125,8 @@ def _mirror_pays(conv: Conv) -> bool:
 
 
 def _groups_are_too_small(conv: Conv) -> bool:
-    """Whether half-empty tiles add 50% to the rows × taps of the padded route, with its copy."""
+    """Small groups leave register tiles partly empty. True if the unpadded route so works on 50%
+    more rows × taps than the padded one, whose copy counts as one more tap."""
     return grouped(conv, False, conv.lanes).cost > 1.5 * conv.positions * (conv.taps + 1)
 
 

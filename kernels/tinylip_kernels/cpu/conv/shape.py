@@ -13,12 +13,11 @@ class Conv:
     """`pool` is a fused max pool. `sizes` is the batch, the channels in and the filters."""
 
     def __init__(self, window: Window, pool: Window | None, sizes: Shape, dtype: Any) -> None:
-        batch, channels, filters = self.sizes = sizes
-        self.window, self.pool, self.dtype = window, pool, dtype
+        self.window, self.pool, self.sizes, self.dtype = window, pool, sizes, dtype
         self.batch, self.channels, self.filters = sizes
-        self.x_shape = batch, *window.size, channels
-        self.w_shape = *window.kernel, channels, filters
-        self.y_shape = batch, *(pool or window).out, filters
+        self.x_shape = self.batch, *window.size, self.channels
+        self.w_shape = *window.kernel, self.channels, self.filters
+        self.y_shape = self.batch, *(pool or window).out, self.filters
         self.taps = prod(window.kernel)  # positions in the kernel: 9 for 3×3
         self.members = prod(pool.kernel) if pool else 1  # outputs in one pooling window
         self.positions = prod(self.y_shape[:-1])

@@ -1,1 +1,1 @@
-"""The matrix product: `gemm.py` is its inner loop, and `blocks.py` shares it among threads."""
+"""The matrix product: `gemm.py` is its microkernel, and `blocks.py` shares it among threads."""

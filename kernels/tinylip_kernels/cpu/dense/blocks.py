@@ -141,7 +141,7 @@ def _multiply_block(
     clear(zeros, 0, width)
     start = Matrix(bias, left, 0) if len(bias) and not part else Matrix(zeros, 0, 0)
 
-    # B is read in place for few rows. The processor's prefetcher follows only 16 or so long rows.
+    # For few rows, B is read in place. Its rows may be far apart: then read few of them at a time.
     b_in_place = height <= FEW_ROWS and b.step == 1
     depth_step = 16 if b_in_place and b.pitch > 128 else DEPTH_BLOCK
     depth_step = ceil_div(end - first, ceil_div(end - first, depth_step))  # equal steps

@@ -26,7 +26,7 @@ MANY_REGISTERS = vector_bytes() == 64 or "neon" in cpu_features()
 ROWS_BY_TWO, ROWS_BY_THREE = (EIGHT, SIX) if MANY_REGISTERS else (SIX, FOUR)
 
 DEPTH_BLOCK = 256 if vector_bytes() < 64 else 384  # so that a strip of B stays in the cache
-PATCHES = 240  # rows of one product in a convolution: whole tiles of 4, 6 or 8
+PATCHES = 240  # rows of one product in a convolution: a multiple of the tile heights 4, 6 and 8
 
 
 class Matrix(NamedTuple):

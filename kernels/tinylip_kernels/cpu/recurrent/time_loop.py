@@ -1,4 +1,4 @@
-"""The steps of an RNN, LSTM or GRU. The reference has the equations.
+"""The steps of an RNN, LSTM or GRU. The reference has the equations, and defines p and q.
 
 Samples never interact, so each thread takes a group of them through all the steps, and no thread
 waits for another. A step is one small matrix product, and then the gates. With few samples and
@@ -14,7 +14,7 @@ next to their inputs, and nothing reads their results. That avoids masks, which 
 from typing import Any, NamedTuple
 
 from tinylip_kernels import Array
-from tinylip_kernels.geometry import GATES
+from tinylip_kernels.geometry import GATES, Shape
 
 from ..dense.gemm import SINGLE, Indirect, Matrix, Panels, multiply
 from ..dense.packing import panels
@@ -48,12 +48,10 @@ class Sizes(NamedTuple):
     reverse: int
     tasks: int
     step_tasks: int  # that share each step's product. More than one only if `tasks` is one.
-    tape_regions: tuple[int, ...]  # each step's old h; the saved planes
-    forward_regions: tuple[int, ...]  # the packed W_hh; p; partial sums
-    backward_regions: tuple[
-        int, ...
-    ]  # the packed W_hhᵀ; dp; a GRU's dq; the number 1; partial sums
-    scratch_regions: tuple[int, ...]  # a plane for each state; the bias of q; the group's q
+    tape_regions: Shape  # the sizes of: each step's old h; the saved planes
+    forward_regions: Shape  # the packed W_hh; p; partial sums
+    backward_regions: Shape  # the packed W_hhᵀ; dp; a GRU's dq; the number 1; partial sums
+    scratch_regions: Shape  # a plane for each state; the bias of q; the group's q
 
 
 @inline

@@ -24,7 +24,7 @@ def _indices(like: Any, *_: Any) -> Any:
 
 @primitive(_indices)
 def spaced(emit: Emitter, like: Any, first: Any, last: Any, step: Any) -> Any:
-    """(first·step, (first + 1)·step, …), as long as `like`. Beyond `last`, that one repeats.
+    """min(first + i, last)·step, for i = 0, 1, …, as many as the tuple `like` is long.
 
     A tile that hangs over an edge thus does the last row's work twice, and needs no special code.
     """
