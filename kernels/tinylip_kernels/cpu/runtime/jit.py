@@ -51,13 +51,17 @@ class _RoutineCompiler(compiler.Compiler):  # type: ignore[misc]
 
 
 class _RoutineLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
-    """Makes no machine code, which saves compile time: each caller links its own copy of the IR."""
+    """A routine stays as LLVM IR. Each entry point links its own copy, and optimises and compiles
+    that. To do so for the routine as well would only cost time."""
+
+    def _optimize_final_module(self) -> None:
+        pass
 
     def _finalize_final_module(self) -> None:
         self._finalized = True
         self._get_module_for_linking()  # keeps a copy for the callers
         for function in self.get_defined_functions():
-            function.linkage = "available_externally"
+            function.linkage = "available_externally"  # for which LLVM makes no machine code
         super()._finalize_final_module()
 
 
