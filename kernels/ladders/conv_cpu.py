@@ -130,7 +130,7 @@ def _tiles(y: Array, x: Array, w: Array, corners: Array, depths: Array, filters:
 
 
 def tiled(x: Array, w: Array) -> Array:
-    """BLAS's own trick, a tile of sums in registers, on patches that are read where they lie."""
+    """A tile of sums in registers, as in BLAS, but the patches are read in place."""
     y, (corners, depths) = blank_output(x, w), tables(x, w)
     _tiles(y.ravel(), x.ravel(), w.ravel(), corners.ravel(), depths, w.shape[-1])
     return pool_and_relu(y)
@@ -227,7 +227,7 @@ def sparse_backward(x: Array, w: Array, dy: Array, winners: Array) -> Array:
 
 
 def shipped_backward(x: Array, w: Array, dy: Array, winners: Array) -> Array:
-    """List one filter's winners first, so that its dW stays in registers while they go past."""
+    """List one filter's winners first, so that its dW stays in registers while they are summed."""
     return cpu.conv_pool_weight_grad(x, dy, winners, *windows(x, w))[0]
 
 
