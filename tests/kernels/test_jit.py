@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import tinylip_kernels
-from tinylip_kernels.cpu.jit import vector_bytes
+from tinylip_kernels.cpu.runtime.jit import vector_bytes
 
 PROGRAM = """
 import numba.core.event, numpy as np
@@ -34,7 +34,7 @@ def test_the_cache_survives_damage_and_notices_changed_helpers(tmp_path):
     stored.write_bytes(b"")
     assert run() == "[0.0, 2.0] compiled"
     assert run() == "[0.0, 2.0] cached"
-    helper = package / "cpu" / "vectors.py"
+    helper = package / "cpu" / "simd" / "vectors.py"
     helper.write_text(helper.read_text().replace('fcmp_ordered("<="', 'fcmp_ordered(">="'))
     assert run() == "[-1.0, 0.0] compiled"
     assert run(cache=stored / "not a folder") == "[-1.0, 0.0] compiled"
@@ -45,8 +45,7 @@ def test_no_kernel_leaves_its_arrays_at_the_other_vector_width():
     """The parity tests again, with every access checked, and the tiles of another processor."""
     width = "32" if vector_bytes() == 64 else "64"
     environment = {**os.environ, "NUMBA_BOUNDSCHECK": "1", "TINYLIP_VECTOR_BYTES": width}
-    tests = [
-        str(Path(__file__).with_name(name)) for name in ("test_cpu_parity.py", "test_guards.py")
-    ]
+    names = "test_cpu_parity.py", "test_routes.py", "test_guards.py"
+    tests = [str(Path(__file__).with_name(name)) for name in names]
     command = [sys.executable, "-m", "pytest", "-q", "-x", "-k", "not float64", *tests]
     subprocess.run(command, env=environment, check=True)
