@@ -19,6 +19,7 @@ from tinylip.tensor import Tensor
 from tinylip.training.capture import capture
 from tinylip_kernels.backends import get_num_threads, set_num_threads, use_backend
 from tinylip_kernels.buffers import release_memory
+from tinylip_kernels.routes import use_conv_route
 
 __all__ = [
     "Tensor",
@@ -42,4 +43,5 @@ __all__ = [
     "saliency",
     "set_num_threads",
     "use_backend",
+    "use_conv_route",
 ]

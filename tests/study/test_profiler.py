@@ -29,10 +29,17 @@ def test_a_training_step_has_a_row_for_each_op_and_pass(backend):
     assert rows["conv", "backward"].flops == rows["conv", "forward"].flops  # no input gradient
     assert rows["dense", "backward"].flops == 2 * rows["dense", "forward"].flops == 4 * 2 * 360
     assert rows["conv", "forward"].kernels == [f"{backend}.conv_forward"]
+    assert rows["conv", "forward"].routes == ["padded"] * (backend == "cpu")
     assert rows["adam", "update"].kernels == [f"{backend}.adam"]
     assert ("matmul", "forward") not in rows  # a rule's own ops belong to the rule
     assert 0 < sum(entry.seconds for entry in profile.entries) < profile.seconds
     assert "GFLOP/s" in str(profile)
+
+
+def test_the_table_shows_the_route_that_was_forced():
+    with tl.use_conv_route("unpadded"), tl.profile() as profile:
+        nn.Conv2D(3, 4, 3)(np.ones((5, 5, 5, 3)))
+    assert "cpu.conv_forward (unpadded)" in str(profile)
 
 
 def test_every_op_can_be_profiled():

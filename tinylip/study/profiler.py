@@ -22,6 +22,7 @@ from tinylip.tensor import Tensor, operands, record
 from tinylip.text import printable
 from tinylip_kernels import Array
 from tinylip_kernels.backends import device_of, kernel_watcher, to_device
+from tinylip_kernels.routes import routes_taken
 from tinylip_kernels.scopes import Scope
 
 _OPS = str(PACKAGE / "ops"), str(PACKAGE / "tensor"), str(PACKAGE / "coercion")
@@ -38,7 +39,16 @@ class Entry:
     calls: int = 0
     seconds: float = 0.0
     flops: int = 0
-    kernels: list[str] = field(default_factory=list)
+    routes_by_kernel: dict[str, list[str]] = field(default_factory=dict)
+
+    @property
+    def kernels(self) -> list[str]:
+        return list(self.routes_by_kernel)
+
+    @property
+    def routes(self) -> list[str]:
+        """How the CPU's convolution kernels did their work."""
+        return [route for routes in self.routes_by_kernel.values() for route in routes]
 
     @property
     def gflops(self) -> float:
@@ -58,7 +68,7 @@ class Profile:
 
     @property
     def entries(self) -> list[Entry]:
-        """The op, phase, shape, calls, seconds, flops and kernels of each row."""
+        """The op, phase, shape, calls, seconds, flops, kernels and routes of each row."""
         return sorted(self._entries.values(), key=lambda entry: -entry.seconds)
 
     def __repr__(self) -> str:
@@ -69,7 +79,11 @@ class Profile:
             time = f"{entry.seconds * 1e3:.3f}", f"{entry.seconds / total:.0%}"
             rate = f"{entry.gflops:.1f}" if entry.flops else ""
             what = printable(entry.op), entry.phase, entry.shape, str(entry.calls)
-            rows.append((*what, *time, rate, ", ".join(entry.kernels) or "array code"))
+            kernels = [
+                f"{kernel} ({', '.join(routes)})" if routes else kernel
+                for kernel, routes in entry.routes_by_kernel.items()
+            ]
+            rows.append((*what, *time, rate, ", ".join(kernels) or "array code"))
         footer = f"{in_ops * 1e3:.3f} ms in ops, of {self.seconds * 1e3:.3f} ms in all"
         return "\n".join([*table(rows, right=range(3, 7)), footer])
 
@@ -97,7 +111,7 @@ class _Timer(Observer):
     def __init__(self, profile: Profile) -> None:
         self.profile, self.may_hook = profile, False
         self.start = perf_counter()
-        self.kernels: list[str] = []  # those that the running op has called
+        self.kernels: dict[str, list[str]] = {}  # that the running op has called, with routes
 
     def await_op(self) -> None:
         if self.may_hook:
@@ -145,7 +159,9 @@ class _Timer(Observer):
         entry.calls += 1
         entry.seconds += seconds
         entry.flops += count()
-        entry.kernels = list(dict.fromkeys([*entry.kernels, *self.kernels]))
+        for kernel, routes in self.kernels.items():
+            earlier = entry.routes_by_kernel.get(kernel, [])
+            entry.routes_by_kernel[kernel] = list(dict.fromkeys(earlier + routes))
         self.kernels.clear()
         self.await_op()
 
@@ -153,13 +169,15 @@ class _Timer(Observer):
 def _run_kernel(
     backend: str, name: str, kernel: Callable[..., Any], *arguments: Any, **options: Any
 ) -> Any:
-    """Run a kernel and note its name. An optimizer's update is no op, so it is timed here."""
+    """Run a kernel and note its name and route. An optimizer's update is no op, so it is timed here."""
     timers = [observer for observer in observers.get() if isinstance(observer, _Timer)]
     for timer in timers if name in _UPDATES else ():
         timer.begin()
-    result = kernel(*arguments, **options)
+    routes: list[str] = []
+    with Scope(routes_taken, routes):
+        result = kernel(*arguments, **options)
     for timer in timers:
-        timer.kernels.append(f"{backend}.{name}")
+        timer.kernels[f"{backend}.{name}"] = routes
         if name in _UPDATES:
             timer.finish(name, "update", "", arguments[0], lambda: 0)
     return result
