@@ -7,7 +7,6 @@ each ∂L/∂xᵢ: one step of the chain rule. `backpropagate` takes those steps
 from __future__ import annotations
 
 import itertools
-import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -15,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from tinylip_kernels.scopes import Scope
 
 if TYPE_CHECKING:
+    from tinylip.base import Storage
     from tinylip.tensor import Tensor
 
 Needs: TypeAlias = Sequence[bool]  # for each input, whether anyone wants its gradient
@@ -44,15 +44,16 @@ class Node:
         self.settings = settings
         self.time = next(clock)
 
-    def sources(self) -> list[Node | weakref.ref[Tensor]]:
-        """Where the inputs' gradients go next: to the nodes that made them, or to leaves."""
+    def sources(self) -> list[Node | Storage]:
+        """Where the inputs' gradients go next: to the nodes that made them, or to leaves, each
+        known by its Storage, which holds no values."""
         if self.backward is None:
             return self.former_sources
-        return [x.node or weakref.ref(x) for x in self.inputs if x.requires_grad]
+        return [x.node or x.storage for x in self.inputs if x.requires_grad]
 
     def free(self) -> None:
         """Let go of every value, but remember the shape of the graph."""
-        self.former_sources: list[Node | weakref.ref[Tensor]] = self.sources()
+        self.former_sources: list[Node | Storage] = self.sources()
         self.inputs, self.backward, self.settings = (), None, {}
 
 
@@ -123,7 +124,8 @@ def backpropagate(
             if grad is not None:
                 needs = [x.requires_grad and (not targets or x in wanted) for x in node.inputs]
                 input_grads = _step(output, node, grad, needs)
-                for x, share in zip(node.inputs, input_grads, strict=True):
+                for position, x in enumerate(node.inputs):
+                    share = input_grads[position]
                     if share is not None:  # a tensor that is used twice gets both shares
                         grads[x] = grads[x] + share if x in grads else share
             if not (create_graph or retain_graph):
@@ -159,10 +161,10 @@ def _leading_to(targets: Collection[Tensor], root: Tensor) -> tuple[Steps, set[T
 def _reached(freed: Node, targets: Collection[Tensor], searched: set[Node]) -> bool:
     """Whether a gradient would have gone from a freed node to a target, through nodes that have
     not been `searched` yet."""
-    stack, goals = [freed], {x.node for x in targets}
+    stack, goals = [freed], {x.node or x.storage for x in targets}
     while stack:
         for source in stack.pop().sources():
-            if source in goals if isinstance(source, Node) else source() in targets:
+            if source in goals:
                 return True
             if isinstance(source, Node) and source not in searched:
                 searched.add(source)
@@ -205,7 +207,7 @@ def _check_intact(output: Tensor, node: Node) -> None:
             f"an earlier backward pass has freed the graph at '{node.name}'. Run the forward "
             "pass again, detach() what you carry over, or pass retain_graph=True the first time"
         )
-    for x in (*node.inputs, output):
+    for x in (output, *node.inputs):
         if x.storage.last_write > node.time:
             raise RuntimeError(
                 f"a tensor of '{node.name}' with shape {x.shape} was changed after the forward "

@@ -68,17 +68,17 @@ class Tensor(TensorBase):
     @staticmethod
     def wrap(array: Array | np.generic) -> Tensor:
         """A constant around `array` itself, with no copy: nothing may change it afterwards."""
-        tensor = object.__new__(Tensor)
-        is_scalar = type(array) is not np.ndarray and isinstance(array, np.generic)
-        tensor._hold(np.asarray(array) if is_scalar else array)  # type: ignore[arg-type]
-        return tensor
+        return object.__new__(Tensor)._hold(array)
 
-    def _hold(self, array: Array) -> None:
+    def _hold(self, array: Any) -> Tensor:
+        if type(array) is not np.ndarray and isinstance(array, np.generic):
+            array = np.asarray(array)  # NumPy gives a scalar where an array has no axes
         self._array, self.storage = array, Storage()
         self._grad: Tensor | None = None
         self.node: Node | None = None
         self.role: Role | None = None
         self.requires_grad = self.retains_grad = False
+        return self
 
     @property
     def grad(self) -> Tensor | None:

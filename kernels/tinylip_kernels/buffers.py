@@ -8,6 +8,7 @@ Nothing here takes a lock. Each list or dict operation is atomic, and a block be
 has popped it from `_blocks`, so threads, forks and Ctrl-C can at worst cost the pool a block.
 """
 
+import ctypes
 import weakref
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable
@@ -22,17 +23,18 @@ CACHE_LINE = 64
 SMALLEST = 1 << 17  # bytes. The C library is quicker with a smaller array, and keeps its pages
 CAP = 1 << 30  # bytes in all the pool's blocks, lent or idle
 
+# Not an array itself, or NumPy would make views refer to the block, past the array that they view.
+Block: TypeAlias = Any  # a ctypes array of bytes
 Loan: TypeAlias = "weakref.ref[Array]"  # dies with the array that borrowed a block
 
-_blocks: OrderedDict[int, tuple[Loan, memoryview]] = OrderedDict()  # by id(loan), oldest first
+_blocks: OrderedDict[int, tuple[Loan, Block]] = OrderedDict()  # by id(loan), oldest first
 _ended: defaultdict[int, list[Loan]] = defaultdict(list)  # by the size of their idle blocks
 _bytes_held = 0
 
 
 def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """`np.empty`. Unless the array is small, it is borrowed, and starts on a cache line."""
-    count = prod(shape)
-    needed = count * dtype.itemsize
+    needed = prod(shape) * dtype.itemsize
     if needed < SMALLEST:
         return np.empty(shape, dtype)
     if needed > CAP:
@@ -42,10 +44,10 @@ def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     block = _take(size)
     # Every view refers to this array, as its `base`. The callback is written in C: a Python
     # function would run wherever the array is freed, and could swallow a Ctrl-C there.
-    array = np.frombuffer(block, dtype, count)
+    array = np.ndarray(shape, dtype, block)
     loan = weakref.ref(array, _ended[size].append)
     _blocks[id(loan)] = loan, block
-    return array.reshape(shape)
+    return array
 
 
 def aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
@@ -84,7 +86,7 @@ def release_memory() -> None:
     _bytes_held = 0
 
 
-def _take(size: int) -> memoryview:
+def _take(size: int) -> Block:
     """The block of this size that came back last, as it may still be in a cache, or a new one."""
     global _bytes_held
     try:
@@ -100,4 +102,4 @@ def _take(size: int) -> memoryview:
             _bytes_held -= len(_blocks.popitem(last=False)[1][1])
         except KeyError:
             _bytes_held = size
-    return aligned((size,), np.dtype(np.uint8)).data
+    return (ctypes.c_char * size).from_buffer(aligned((size,), np.dtype(np.uint8)).data)

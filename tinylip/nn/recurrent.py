@@ -62,11 +62,11 @@ class Recurrent(Module):
         if len(states) != count:
             raise ValueError("a bidirectional layer takes a list of two initial states")
         part: Part = "outputs" if self.return_sequences else "last h"
-        results = []
-        for reverse, (weights, start) in enumerate(zip(self.directions, states, strict=True)):
-            vectors = start if start is None or self.cell == "lstm" else [start]
-            arguments = x, weights.w_ih, weights.w_hh, weights.bias, vectors, lengths
-            results.append(recur(self.cell, *arguments, bool(reverse), weights.b_hn, part))
+        results, cell = [], self.cell
+        for number, way in enumerate(self.directions):
+            start = states[number] if states[number] is None or cell == "lstm" else [states[number]]
+            weights, reverse = (way.w_ih, way.w_hh, way.bias), number == 1
+            results.append(recur(cell, x, *weights, start, lengths, reverse, way.b_hn, part))
         y = results[0] if count == 1 else ops.concatenate(results, axis=-1)
         y.role = Role.RECURRENT_OUTPUT
         return y

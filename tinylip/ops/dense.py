@@ -40,7 +40,7 @@ def with_bias(x: Operand, w: Operand, b: Operand | None) -> tuple[Tensor, Tensor
 
 
 def check_bias(bias: list[Tensor], outputs: int) -> None:
-    if bias and bias[0].data.shape != (outputs,):
+    if bias and bias[0].shape != (outputs,):
         raise ValueError(f"the bias must have shape {(outputs,)}, not {bias[0].shape}")
 
 

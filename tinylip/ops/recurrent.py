@@ -89,17 +89,19 @@ def recur(
     """One part of the history. What is not asked for is never stored, nor given a gradient."""
     biases = (b, b_hn) if cell == "gru" else (b,)
     x, w_ih, w_hh, *given = operands(x, w_ih, w_hh, *[v for v in biases if v is not None])
-    if x.data.ndim != 3:
-        raise ValueError(f"the input must have the axes (N, T, F), but has shape {x.shape}")
-    (batch, steps, features), hidden = x.data.shape, len(w_hh.data) if w_hh.data.ndim else 0
+    shape, shapes = x.shape, (w_ih.shape, w_hh.shape)
+    if len(shape) != 3:
+        raise ValueError(f"the input must have the axes (N, T, F), but has shape {shape}")
+    (batch, steps, features), hidden = shape, shapes[1][0] if shapes[1] else 0
     width = GATES[cell] * hidden
-    if not hidden or w_ih.data.shape != (features, width) or w_hh.data.shape != (hidden, width):
+    if not hidden or shapes != ((features, width), (hidden, width)):
         raise ValueError(
-            f"for an input {x.shape}, {cell} weights must be ({features}, {GATES[cell]}·H) and "
+            f"for an input {shape}, {cell} weights must be ({features}, {GATES[cell]}·H) and "
             f"(H, {GATES[cell]}·H), not {w_ih.shape} and {w_hh.shape}"
         )
     weights = [w_ih, w_hh]
-    for bias, size in zip(biases, (width, hidden), strict=False):
+    for position, bias in enumerate(biases):
+        size = hidden if position else width
         absent = bias is None
         weights.append(Tensor.wrap(np.zeros_like(x.data, shape=size)) if absent else given.pop(0))
         check_bias(weights[-1:], size)

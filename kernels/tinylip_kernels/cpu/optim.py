@@ -1,5 +1,6 @@
 """Optimizer updates. Each reads and writes every array once."""
 
+from functools import lru_cache
 from typing import Any
 
 from tinylip_kernels import Array
@@ -76,13 +77,20 @@ def adam(
     weight_decay: float,
     decoupled: bool,
 ) -> None:
-    count, rate, beta1, beta2 = step.item() + 1, lr.item(), float(betas[0]), float(betas[1])
-    # The bias corrections are the same for every element, so they fold into two factors.
-    corrections = rate / (1 - beta1**count), (1 - beta2**count) ** -0.5
-    decay = (float(1 - rate * weight_decay), 0.0) if decoupled else (1.0, float(weight_decay))
-    settings = beta1, beta2, float(eps), *corrections, *decay
+    count = step.item() + 1
+    settings = _adam_settings(count, lr.item(), tuple(betas), eps, weight_decay, decoupled)
     _adam(in_chunks(weight.size, COST), _checked(grad, weight, mean, square), settings)
     step[0] = count
+
+
+@lru_cache(maxsize=16)  # every parameter of a model asks for the same ones
+def _adam_settings(
+    count: int, rate: float, betas: tuple[float, ...], eps: float, decay: float, decoupled: bool
+) -> tuple[float, ...]:
+    """The bias corrections are the same for every element, so they fold into two factors."""
+    corrections = rate / (1 - betas[0] ** count), (1 - betas[1] ** count) ** -0.5
+    decays = (1 - rate * decay, 0) if decoupled else (1, decay)
+    return tuple(map(float, (*betas, eps, *corrections, *decays)))
 
 
 @kernel
@@ -115,5 +123,7 @@ def _accumulate(state: Array, at: int, count: int, rate: float, term: Vector) ->
 def _checked(grad: Array, *updated: Array) -> tuple[Array, ...]:
     """The gradient, the weight and its state, as flat arrays."""
     shape, dtype = updated[0].shape, float_type(updated[0])
-    arrays = [in_place("a weight or its state", array, shape, dtype) for array in updated]
-    return flat("the gradient", grad, shape, dtype), *arrays
+    arrays = [flat("the gradient", grad, shape, dtype)]
+    for array in updated:
+        arrays.append(in_place("a weight or its state", array, shape, dtype))
+    return tuple(arrays)

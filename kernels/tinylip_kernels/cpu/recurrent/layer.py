@@ -56,17 +56,17 @@ def recurrent_forward(
     plan = _plan(cell, shape, hidden, rows, bool(reverse), dtype, get_num_threads())
     batch, nothing = shape[0], NOTHING[dtype]
     inputs = flat("x", x, shape, dtype)
-    w_ih, w_hh, b, *b_hn = [
-        flat("a weight", w, expected, dtype)
-        for w, expected in zip(weights, plan.shapes, strict=True)
-    ]
+    w_ih = flat("W_ih", weights[0], plan.shapes[0], dtype)
+    w_hh = flat("W_hh", weights[1], plan.shapes[1], dtype)
+    b = flat("the bias", weights[2], plan.shapes[2], dtype)
+    b_hn = flat("b_hn", weights[3], plan.shapes[3], dtype) if cell == "gru" else nothing
     start = nothing
     if initial is not None:
         start = flat("the initial state", initial, (batch, STATES[cell], hidden), dtype)
     ends = plan.lengths if lengths is None else flat("lengths", lengths, (batch,), np.int64)
     history, memory = empty((batch, len(rows), hidden), dtype), empty((plan.tape_size,), dtype)
     saved, temporary = (inputs, w_ih, w_hh, ends, memory), empty((plan.forward_size,), dtype)
-    arrays = history.ravel(), b, b_hn[0] if b_hn else nothing, start, temporary
+    arrays = history.ravel(), b, b_hn, start, temporary
     _forward(plan.work, plan.sizes, saved, arrays, plan.forward_tables, scratch=plan.scratch)
     return history, (x, weights, (plan, saved, history.shape, initial))
 

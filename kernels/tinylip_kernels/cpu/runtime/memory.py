@@ -27,7 +27,7 @@ _kept = _Kept()
 
 def flat(name: str, array: Array, shape: Shape, dtype: Any) -> Array:
     """A checked input as one run of memory. It is copied only if it has to be."""
-    if array.shape != shape or array.dtype != dtype:
+    if array.shape != shape or array.dtype is not dtype:  # `is` is quicker, and mostly enough
         expect(name, array, shape, dtype)
     # To Numba, a read-only array is another type, and would cost another compilation.
     return array.ravel() if array.flags.carray else copied(array).ravel()
@@ -35,16 +35,18 @@ def flat(name: str, array: Array, shape: Shape, dtype: Any) -> Array:
 
 def in_place(name: str, array: Array, shape: Shape, dtype: Any) -> Array:
     """As `flat`, for an array that is written to."""
-    if array.shape != shape or array.dtype != dtype or not array.flags.carray:
+    if array.shape != shape or array.dtype is not dtype:
         expect(name, array, shape, dtype)
+    if not array.flags.carray:
         raise ValueError(f"{name} is updated in place, so it must be contiguous and writable")
     return array.ravel()
 
 
 def float_type(array: Array) -> np.dtype[Any]:
-    if array.dtype not in FLOATS:
-        raise TypeError(f"kernels take float32 or float64, not {array.dtype}")
-    return array.dtype
+    dtype = array.dtype
+    if dtype not in FLOATS:
+        raise TypeError(f"kernels take float32 or float64, not {dtype}")
+    return dtype
 
 
 def cache_aligned(shape: Shape, dtype: np.dtype[Any]) -> Array:

@@ -30,6 +30,7 @@ from .threads import WORTH_SHARING, driver, spread
 
 Arguments = ParamSpec("Arguments")
 ALIGNMENT = 16  # elements: each region of scratch memory starts on a cache line
+NO_SCRATCH = np.empty((1 << 16, 0))  # an empty row for any thread
 
 
 class Job(NamedTuple):
@@ -68,7 +69,10 @@ def kernel(
         items, work, sizes, dtype, tasks = job
         if tasks is None:
             tasks = task_count(get_num_threads(), items, work)
-        run(work, (tasks, items, sizes), arguments, scratch=(room_for(sizes), dtype))
+        if sizes:
+            run(work, (tasks, items, sizes), arguments, scratch=(room_for(sizes), dtype))
+        else:
+            run(work, (tasks, items, sizes), arguments, NO_SCRATCH)
 
     return launch
 

@@ -46,6 +46,7 @@ ALONE = np.ones(ALARMS, np.int64)  # the board of a thread without helpers. Noth
 
 WORTH_SHARING = 400_000  # multiply-adds, or some 10 µs: a smaller job is done sooner alone
 SPINS = 256  # polls before a waiting thread offers its core to others: a few µs
+LEADER_PATIENCE = 16  # times longer for the leader: a helper's task is usually about to end
 PATIENCE = 5_000  # polls before an idle helper sleeps: about 1 ms
 
 
@@ -96,7 +97,7 @@ def _lead(board: Array, tasks: int, function: int, arguments: int) -> Any:
         _perform(board, task, 0)
         task += 1
     while atomic_read(board, UNFINISHED):
-        _wait(polls)
+        _wait(polls // LEADER_PATIENCE)
         polls += 1
     return atomic_read(board, FAILURES)
 
