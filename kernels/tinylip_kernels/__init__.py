@@ -1,6 +1,6 @@
 """The inner loops of tinylip: arrays in, arrays out.
 
-`reference` (NumPy), `cpu` (Numba) and `cuda` (CUDA C++) have the same files and functions.
+`reference` (NumPy), `cpu` (Numba) and `cuda` (CUDA C++) have the same functions.
 The reference says what each function means. The other two make it fast.
 """
 

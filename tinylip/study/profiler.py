@@ -169,7 +169,7 @@ class _Timer(Observer):
 def _run_kernel(
     backend: str, name: str, kernel: Callable[..., Any], *arguments: Any, **options: Any
 ) -> Any:
-    """Run a kernel and note its name and route. An optimizer's update is no op, so it is timed here."""
+    """Run a kernel, and note its name and route. An update is no op, so it is timed here."""
     timers = [observer for observer in observers.get() if isinstance(observer, _Timer)]
     for timer in timers if name in _UPDATES else ():
         timer.begin()

@@ -18,7 +18,16 @@ from ..dense.blocks import SCRATCH, partial_sums_size, product
 from ..dense.gemm import offsets
 from ..dense.packing import Strided, pack_shared, transposed
 from ..runtime.atomics import package
-from ..runtime.memory import NOTHING, ceil_div, flat, float_type, lane_count, line_start, round_up
+from ..runtime.memory import (
+    NOTHING,
+    ceil_div,
+    flat,
+    float_type,
+    lane_count,
+    line_start,
+    round_up,
+    temporary,
+)
 from ..runtime.tasks import regions, room_for
 from ..runtime.threads import WORTH_SHARING, driver, spread
 from ..simd.vectors import WIDE, clear, lanes, put
@@ -65,8 +74,8 @@ def recurrent_forward(
         start = flat("the initial state", initial, (batch, STATES[cell], hidden), dtype)
     ends = plan.lengths if lengths is None else flat("lengths", lengths, (batch,), np.int64)
     history, memory = empty((batch, len(rows), hidden), dtype), empty((plan.tape_size,), dtype)
-    saved, temporary = (inputs, w_ih, w_hh, ends, memory), empty((plan.forward_size,), dtype)
-    arrays = history.ravel(), b, b_hn, start, temporary
+    saved = inputs, w_ih, w_hh, ends, memory
+    arrays = history.ravel(), b, b_hn, start, temporary(plan.forward_size, dtype)
     _forward(plan.work, plan.sizes, saved, arrays, plan.forward_tables, scratch=plan.scratch)
     return history, (x, weights, (plan, saved, history.shape, initial))
 
@@ -82,7 +91,7 @@ def recurrent_backward(
     d_weights = [empty(shape, dtype) if of_weights else None for shape in plan.shapes]
     wanted = dx, d_initial, *d_weights, None  # the last stands for b_hn, where there is none
     results = [NOTHING[dtype] if d is None else d.ravel() for d in wanted[:6]]
-    arrays = *results, upstream, empty((plan.backward_size,), dtype)
+    arrays = *results, upstream, temporary(plan.backward_size, dtype)
     _backward(plan.work, plan.sizes, saved, arrays, plan.backward_tables, scratch=plan.scratch)
     return [dx, *d_weights, d_initial]
 
@@ -118,8 +127,8 @@ def _plan(
         np.full(batch, steps, np.int64),
         (max(SCRATCH, room_for(scratch)), dtype),
         CACHE_LINE + room_for(tape),
-        CACHE_LINE + room_for(forward),
-        CACHE_LINE + room_for(backward),
+        room_for(forward),
+        room_for(backward),
         (offsets(GROUP, padded), offsets(hidden, 1)),
         (offsets(GROUP, steps * pitch), offsets(width, 1)),
     )
@@ -130,9 +139,9 @@ def _forward(
     board: Array, fields: Any, saved: Any, arrays: Any, tables: Any, scratch: Array
 ) -> None:
     sizes, (x, w_ih, w_hh, lengths, memory) = Sizes(*fields), saved
-    history, b, b_hn, initial, temporary = arrays
+    history, b, b_hn, initial, shared = arrays
     tape = regions(memory[line_start(memory) :], sizes.tape_regions)
-    packed, p, sums = regions(temporary[line_start(temporary) :], sizes.forward_regions)
+    packed, p, sums = regions(shared, sizes.forward_regions)
     total, width = sizes.batch * sizes.steps, sizes.gates * sizes.hidden
     clear(p, total * width, lanes(x))  # the last gate's vector may reach this far
 
@@ -149,11 +158,9 @@ def _backward(
 ) -> None:
     """A gradient that is not wanted comes as an empty array."""
     sizes, (x, w_ih, w_hh, lengths, memory) = Sizes(*fields), saved
-    dx, d_initial, d_w_ih, d_w_hh, d_b, d_b_hn, upstream, temporary = arrays
+    dx, d_initial, d_w_ih, d_w_hh, d_b, d_b_hn, upstream, shared = arrays
     tape = regions(memory[line_start(memory) :], sizes.tape_regions)
-    packed, d_p, d_q, one, sums = regions(
-        temporary[line_start(temporary) :], sizes.backward_regions
-    )
+    packed, d_p, d_q, one, sums = regions(shared, sizes.backward_regions)
     d_q = d_q if sizes.gates == GRU else d_p  # the other cells use only p + q
     features, hidden, pitch = sizes.features, sizes.hidden, sizes.pitch
     total, width = sizes.batch * sizes.steps, sizes.gates * hidden

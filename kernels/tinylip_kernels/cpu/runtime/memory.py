@@ -22,7 +22,7 @@ class _Kept(threading.local):
         self.views: dict[tuple[int, int, np.dtype[Any]], Array] = {}
 
 
-_kept = _Kept()
+_scratch, _shared = _Kept(), _Kept()
 
 
 def flat(name: str, array: Array, shape: Shape, dtype: Any) -> Array:
@@ -61,21 +61,27 @@ def line_start(array: Array) -> int:
     return -int(np.int64(array.ctypes.data)) % CACHE_LINE // array.itemsize
 
 
-def scratch_rows(rows: int, size: int, dtype: np.dtype[Any]) -> Array:
+def scratch_rows(rows: int, size: int, dtype: np.dtype[Any], kept: _Kept = _scratch) -> Array:
     """Aligned rows for one kernel call. Unless they are huge, the next call reuses the memory."""
-    view = _kept.views.get((rows, size, dtype))
+    view = kept.views.get((rows, size, dtype))
     if view is not None:
         return view
     shape = rows, (size // CACHE_LINE + 1) * CACHE_LINE
     needed = rows * shape[1] * dtype.itemsize
     if needed > 16 << 20:
         return empty(shape, dtype)
-    if needed > len(_kept.buffer):
-        _kept.buffer, _kept.views = aligned((needed,), np.dtype(np.uint8)), {}
-    if len(_kept.views) > 1024:
-        _kept.views.clear()
-    view = _kept.views[rows, size, dtype] = np.ndarray(shape, dtype, _kept.buffer)
+    if needed > len(kept.buffer):
+        kept.buffer, kept.views = aligned((needed,), np.dtype(np.uint8)), {}
+    if len(kept.views) > 1024:
+        kept.views.clear()
+    view = kept.views[rows, size, dtype] = np.ndarray(shape, dtype, kept.buffer)
     return view
+
+
+def temporary(size: int, dtype: np.dtype[Any]) -> Array:
+    """As one row of `scratch_rows`, but apart from those: for what a call's threads all share."""
+    row: Array = scratch_rows(1, size, dtype, _shared)[0]
+    return row
 
 
 def lane_count(dtype: np.dtype[Any]) -> int:

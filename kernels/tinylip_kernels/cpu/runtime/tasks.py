@@ -71,6 +71,8 @@ def kernel(
             tasks = task_count(get_num_threads(), items, work)
         if sizes:
             run(work, (tasks, items, sizes), arguments, scratch=(room_for(sizes), dtype))
+        elif work < WORTH_SHARING:  # the shortest way, since here Python is most of the cost
+            run.alone((tasks, items, sizes), arguments, NO_SCRATCH)  # type: ignore[attr-defined]
         else:
             run(work, (tasks, items, sizes), arguments, NO_SCRATCH)
 

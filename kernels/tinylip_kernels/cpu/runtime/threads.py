@@ -17,6 +17,7 @@ import os
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -198,4 +199,5 @@ def driver(function: Callable[..., Any]) -> Callable[..., Any]:
             except RuntimeError:  # this thread never got it
                 pass
 
+    run.alone = partial(start, ALONE)  # type: ignore[attr-defined]
     return run
