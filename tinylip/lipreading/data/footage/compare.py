@@ -73,7 +73,7 @@ def compare(first: Thumbnails, second: Thumbnails) -> Comparison | None:
     spans = range(here[0], here[-1] + 1), range(there[0], there[-1] + 1)
     if not (is_moving(first[here]) and is_moving(second[there])):
         return None
-    frames = len(here) - abs(_repeats(first[here]) - _repeats(second[there]))
+    frames = len(here) - max(_repeats(first[here]), _repeats(second[there]))
     short, long, there = short[here], long[spans[1]], there - there[0]
     contrasts = np.linalg.norm(short, axis=1) + 1, np.linalg.norm(long[there], axis=1) + 1
     long *= np.sort(contrasts[0] / contrasts[1])[len(short) // 2]
