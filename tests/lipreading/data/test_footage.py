@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 import pytest
 
-from tests.lipreading.footage import noise, real_data, write_frames, write_video
+from tests.lipreading.footage import drawn_face, noise, placed, real_data, write_frames, write_video
 from tinylip.errors import InputError
 from tinylip.lipreading import open_data, prepare, split_data
 from tinylip.lipreading.data import index
@@ -22,6 +22,21 @@ def takes(count):
     """One speaker says one word again and again."""
     random = np.random.default_rng(0)
     return [speak(DEMO_WORDS[0], SPEAKER, random) for _ in range(count)]
+
+
+def small_faces(count, frames):
+    """Takes of one face, which sways by less than a pixel a frame and moves its lips a little."""
+    random = np.random.default_rng(1)
+    for _ in range(count):
+        sway = random.normal(0, 0.3, (frames, 2)).cumsum(axis=0) + random.normal(0, 2, 2)
+        openings = abs(np.sin(random.uniform(0, 3) + 0.5 * np.arange(frames)))
+        faces = map(drawn_face, openings)
+        yield np.array(
+            [
+                placed(f, np.add(xy, (80, 70)), 0.5, size=(160, 120))
+                for f, xy in zip(faces, sway, strict=True)
+            ]
+        )
 
 
 def frames_of(video):
@@ -123,7 +138,7 @@ def test_a_take_listed_whole_to_train_and_in_part_to_test_is_not_tested(tmp_path
     data = prepared(tmp_path, "list.csv")
     split = split_data(data)
     assert [data.name(clip) for clip in split.test] == ["10.mp4", "11.mp4"]
-    assert "Left out 2 held-out clips" in split.notes[0]
+    assert any("Left out 2 held-out clips" in note for note in split.notes)
 
     (tmp_path / "list.csv").write_text("\n".join(rows[:11] + rows[13:]))
     with pytest.raises(InputError, match=r"(?s)nothing new to validate or test on.*renamed\.mp4"):
@@ -152,8 +167,62 @@ def test_a_shared_opening_does_not_join_takes(opening):
     assert len(set(ids_of([np.concatenate([shared, word]) for word in words]))) == 30
 
 
-def test_blank_and_still_takes_are_neither_joined_nor_compared(monkeypatch):
-    monkeypatch.delattr(matches, "compare")
+@pytest.mark.parametrize("fps", [10, 15, 25])
+@pytest.mark.parametrize("length", [4, 6, 7])
+def test_short_clips_are_found_at_any_frame_rate(tmp_path, fps, length):
+    for number, take in enumerate(small_faces(12, length)):
+        frames = frames_of(write_video(tmp_path / f"in/a/{number}_original.mp4", take, fps))
+        write_video(tmp_path / f"in/a/{number}_copy.avi", frames, fps, codec="MJPG")
+        write_video(tmp_path / f"in/a/{number}_smaller.mp4", scaled(frames, 0.75), fps)
+    data = prepared(tmp_path)
+    assert all(len(each) == 1 for each in ids_by_number(data).values())
+    assert len(set(data.footage_ids)) == 12
+
+
+def overlaid(take, kind):
+    take = take.copy()
+    for number, frame in enumerate(take):
+        if kind == "bar":
+            frame[-4:, : 13 * number] = 255
+        elif kind == "counter":
+            cv2.putText(frame, f"00:{number:02}", (2, 22), 0, 0.8, 255, 2)
+        else:
+            frame[:] = frame * min(1, (number + 0.2) / 5, (len(take) - 0.8 - number) / 5)
+    return take
+
+
+@pytest.mark.parametrize("kind", ["bar", "counter", "fade"])
+def test_a_shared_overlay_neither_joins_takes_nor_hides_a_copy(tmp_path, kind):
+    clips = [overlaid(take, kind) for take in small_faces(30, 12)]
+    copy = frames_of(write_video(tmp_path / "copy.avi", clips[7], codec="MJPG"))
+    assert ids_of([*clips, copy]).tolist() == [*range(30), 7]
+
+
+def test_a_copy_with_other_brightness_and_contrast_is_found():
+    clips = list(small_faces(10, 8))
+    copy = (clips[3] * (219 / 255) + 16).astype(np.uint8)  # the narrower range of television
+    assert ids_of([*clips, copy]).tolist() == [*range(10), 3]
+
+
+def test_a_copy_that_only_its_lead_can_prove_is_found_unless_others_are_as_near():
+    clips, random = list(small_faces(12, 8)), np.random.default_rng(0)
+
+    def blocky(clip):
+        blocks = cv2.resize(random.normal(0, 0.9, (16, 16)), (160, 120), interpolation=0)
+        return (clip + blocks).round().astype(np.uint8)
+
+    copies = [blocky(clips[0]) for _ in range(8)]
+    assert ids_of([*clips, copies[0]])[-1] == 0
+    assert len(set(ids_of([*clips[1:], *copies])[11:])) > 4
+
+
+@pytest.mark.parametrize("length", [1, 2])
+def test_a_brief_part_is_found_if_its_frames_are_unchanged(length):
+    clips = list(small_faces(6, 12))
+    assert ids_of([*clips, clips[4][5 : 5 + length]]).tolist() == [*range(6), 4]
+
+
+def test_blank_and_still_takes_are_not_joined():
     picture, random = takes(1)[0][0] // 2, np.random.default_rng(0)
     stills = [picture + random.integers(0, 3, (8, 32, 64), np.uint8) for _ in range(100)]
     assert len(set(ids_of(stills + [np.zeros((8, 32, 64), np.uint8)] * 100))) == 200

@@ -6,13 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tinylip.lipreading.data.footage.compare import STILL, Comparison, compare, is_moving
+from tinylip.lipreading.data.footage.compare import Comparison, compare
 from tinylip.lipreading.data.footage.search import Ints, describe, nearest
 from tinylip.lipreading.data.footage.sets import Sets
 from tinylip.lipreading.data.footage.thumbnails import Thumbnails
 
+BLANK = 3  # grey levels by which a codec makes a flat picture vary
 PIECE, HOP = 256, 192  # a long take is compared in overlapping pieces, as that costs length²
 CANDIDATES, FAIR_SHARE = 3, 0.25  # after the first, a candidate needs this share of the votes
+WHOLE = 0.8  # of both takes must match for a team: a short part cannot stand in for its take
 ROUNDS = 8  # each at least halves the teams among the copies of one take
 
 
@@ -41,7 +43,7 @@ def find_matches(thumbnails: Thumbnails, takes: Ints, known: int = 0) -> Iterato
     pieces = []
     for take, (start, stop) in enumerate(takes.tolist()):
         whole, frames = Stretch(take, start, stop), thumbnails[start:stop]
-        if np.ptp(frames, axis=(1, 2)).max() <= STILL:  # blank frames tell nothing of their origin
+        if np.ptp(frames, axis=(1, 2)).max() <= BLANK:  # blank frames tell nothing of their origin
             continue
         key = hashlib.blake2b(frames.tobytes(), digest_size=16).digest()
         original = originals.setdefault(key, whole)
@@ -49,9 +51,7 @@ def find_matches(thumbnails: Thumbnails, takes: Ints, known: int = 0) -> Iterato
             yield whole, original
             continue
         for first in range(start, max(stop - (PIECE - HOP), start + 1), HOP):
-            piece = Stretch(take, first, min(first + PIECE, stop))
-            if is_moving(thumbnails[piece.start : piece.stop]):
-                pieces.append(piece)
+            pieces.append(Stretch(take, first, min(first + PIECE, stop)))
     if len(pieces) > 1:
         yield from _re_encoded(thumbnails, pieces, len(takes), known)
 
@@ -61,8 +61,9 @@ def _re_encoded(
 ) -> Iterator[Match]:
     take_of, starts, stops = np.array(pieces).T
     lengths = stops - starts
+    ends = lengths.cumsum()
     piece_of = np.repeat(np.arange(len(pieces)), lengths)
-    rows = np.arange(len(piece_of)) + (stops - lengths.cumsum())[piece_of]
+    rows = np.arange(len(piece_of)) + (stops - ends)[piece_of]
     points = describe(thumbnails, rows)
 
     # Copies of one take would use up each other's votes. So those that have been found form a
@@ -71,36 +72,35 @@ def _re_encoded(
     compared: dict[tuple[int, int], Comparison | None] = {}
     for _ in range(1 if known else ROUNDS):
         before = teams.lowest()
-        team_of = (take_of >= known).astype(np.int64) if known else before[take_of]
-        neighbours = nearest(points, team_of[piece_of])
-        voters = (neighbours >= 0) & (take_of >= known)[piece_of]
-        ballots = piece_of[voters], piece_of[neighbours[voters]]
-        for one, other, votes in _candidates(*ballots, before[take_of]):
-            pair = min(one, other), max(one, other)
-            first, second = pieces[pair[0]], pieces[pair[1]]
-            if pair not in compared:
-                frames = (thumbnails[piece.start : piece.stop] for piece in (first, second))
-                compared[pair] = compare(*frames)
-            if (found := compared[pair]) and found.is_copy(votes):
-                compared[pair] = None  # it is reported once
+        team_of, is_new = before[take_of][piece_of], (take_of >= known)[piece_of]
+        neighbours, *_, rivals = nearest(points, team_of, is_new if known else team_of)
+        voters = (neighbours >= 0) & is_new
+        for one, other in _candidates(piece_of[voters], piece_of[neighbours[voters]]):
+            first, second = pieces[one], pieces[other]
+            frames = thumbnails[first.start : first.stop], thumbnails[second.start : second.stop]
+            if (one, other) not in compared:
+                compared[one, other] = compare(*frames)
+            if not (found := compared[one, other]):
+                compared[other, one] = None
+                continue
+            third = rivals[ends[one] - lengths[one] : ends[one]]
+            if found.is_copy(*frames, thumbnails[rows[third]] if third.min() >= 0 else None):
+                compared[one, other] = compared[other, one] = None  # it is reported once
                 yield first.part(found.first), second.part(found.second)
-                # A short part must not stand in for the whole take.
-                shares = np.divide([len(found.first), len(found.second)], lengths[list(pair)])
-                if shares.min() > 0.8:
+                shares = np.divide([len(found.first), len(found.second)], lengths[[one, other]])
+                if shares.min() > WHOLE:
                     teams.join(first.take, second.take)
         if np.array_equal(teams.lowest(), before):
             return
 
 
-def _candidates(voters: Ints, chosen: Ints, team_of: Ints) -> list[list[int]]:
-    """Rows of a piece, one of those that its frames voted for most, and the votes for its team."""
-    base = len(team_of) + int(team_of.max())
+def _candidates(voters: Ints, chosen: Ints) -> list[list[int]]:
+    """Rows of a piece, and one of those that its frames voted for most."""
+    base = int(chosen.max(initial=0)) + 1
     ballots, votes = np.unique(voters * base + chosen, return_counts=True)
     order = np.lexsort((-votes, ballots // base))
     (voter, candidate), votes = np.divmod(ballots[order], base), votes[order]
-    _, team_ballot = np.unique(voter * base + team_of[candidate], return_inverse=True)
-    votes = np.bincount(team_ballot, votes).astype(np.int64)[team_ballot]
     rank = np.arange(len(voter)) - np.searchsorted(voter, voter)
     fair = (rank < CANDIDATES) & (votes >= FAIR_SHARE * np.bincount(voters)[voter])
-    rows: list[list[int]] = np.c_[voter, candidate, votes][(rank == 0) | fair].tolist()
+    rows: list[list[int]] = np.c_[voter, candidate][(rank == 0) | fair].tolist()
     return rows

@@ -27,16 +27,9 @@ def thumbnail(frame: MatLike) -> MatLike:
     return cv2.resize(grid, (SIDE, SIDE), interpolation=cv2.INTER_AREA)
 
 
-def _sharpening() -> Floats:
-    """The matrix that takes from each pixel the mean of the 3×3 around it."""
-    near = abs(np.arange(SIDE) - np.arange(SIDE)[:, None]) <= 1
-    blur = near / near.sum(axis=0)
-    return (np.eye(SIDE * SIDE) - np.kron(blur, blur)).astype(np.float32)
-
-
-SHARPENING = _sharpening()
-
-
-def edges(thumbnails: Thumbnails) -> Floats:
-    """(T, SIDE²) frames without their brightness and smooth shading, which converters change."""
-    return thumbnails.reshape(-1, SIDE * SIDE).astype(np.float32) @ SHARPENING
+def normalised(thumbnails: Thumbnails) -> Floats:
+    """(T, SIDE²) frames with mean 0 and length 1, as converters change brightness and contrast."""
+    frames = thumbnails.reshape(-1, SIDE * SIDE).astype(np.float32)
+    frames -= frames.mean(axis=1, keepdims=True)
+    frames /= np.linalg.norm(frames, axis=1, keepdims=True) + 1  # a blank frame stays 0
+    return frames
