@@ -113,5 +113,16 @@ def test_sentences_that_never_repeat_point_to_the_sentence_model(tmp_path):
 def test_a_clip_that_lies_under_two_labels_is_named(tmp_path, words):
     write_frames(tmp_path / "in/yes/copy", noise("no/1", 1, (2, 4)))
     data = build(tmp_path, [f"{word}/{take}" for word in ("no", "yes") for take in range(5)])
-    assert "The same clip has two labels: no/1 (no) = yes/copy (yes)." in split_data(data).notes
+    assert "The same footage has two labels: no/1 (no) = yes/copy (yes)." in split_data(data).notes
     assert not split_data(words).notes
+
+
+@pytest.mark.parametrize("copies", [2, 9])
+def test_copies_are_counted_and_a_large_group_is_pointed_out(tmp_path, copies):
+    for copy in range(copies):
+        write_frames(tmp_path / f"in/no/copy{copy}", noise("no/1", 1, (2, 4)))
+    data = build(tmp_path, [f"{word}/{take}" for word in ("no", "yes") for take in range(5)])
+    found, *others = split_data(data).notes
+    assert f"{copies} clips with the same footage as another, such as no/1 = no/copy0." in found
+    large = ["10 clips count as one recording: no/1, no/copy0, no/copy1 and 7 more"]
+    assert [note.split(".")[0] for note in others] == (large if copies == 9 else [])

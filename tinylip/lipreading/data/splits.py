@@ -14,6 +14,8 @@ from tinylip.lipreading.data.source import Part, choose, label_key
 Scheme = Literal["auto", "speaker-dependent", "unseen-speakers"]
 Parts = NDArray[np.int8]
 
+LARGE_GROUP = 10  # clips with the same footage. Hardly anyone keeps so many copies on purpose
+
 
 @dataclass(frozen=True, eq=False)
 class Split:
@@ -75,7 +77,7 @@ def split_data(
         unit = {"GRID": "sentence", "UCF101": "scene"}.get(data.layout, "recording")
         description = f"by {unit}" + (", speaker dependent" if any(data.speakers) else "")
 
-    notes = _contradictions(data)
+    notes = _copies(data)
     leaks = np.zeros(len(data), bool)
     for part in Part.VALIDATION, Part.TEST:
         leaks |= (parts == part) & np.isin(units, units[parts < part])
@@ -184,15 +186,31 @@ def _hold_out(
     parts[clips] = sides[group]
 
 
-def _contradictions(data: Dataset) -> list[str]:
-    """A file that was copied into another word's folder, or listed under two labels."""
-    _, first, original = np.unique(data.fingerprints, return_index=True, return_inverse=True)
-    originals = first[original]
+def _copies(data: Dataset) -> list[str]:
+    """Which clips count as the same footage, and the groups of them that look like a mistake."""
+    _, first, group, sizes = np.unique(data.footage_ids, True, True, True)
+    originals = first[group]
+    copies = np.flatnonzero(originals != np.arange(len(data))).tolist()
+    if not copies:
+        return []
+    notes = [
+        f"Found {count(len(copies), 'clip')} with the same footage as another, such as "
+        f"{data.name(originals[copies[0]])} = {data.name(copies[0])}. "
+        "Such clips are never on two sides of the split."
+    ]
     pairs = [
         " = ".join(f"{data.name(n)} ({data.labels[data.targets[n]]})" for n in (originals[i], i))
         for i in np.flatnonzero(data.targets != data.targets[originals]).tolist()
     ]
-    return [f"The same clip has two labels: {listing(pairs, 3)}."] if pairs else []
+    if pairs:
+        notes.append(f"The same footage has two labels: {listing(pairs, 3)}.")
+    if sizes.max() >= LARGE_GROUP:
+        names = map(data.name, np.flatnonzero(group == sizes.argmax()).tolist())
+        notes.append(
+            f"{sizes.max():,} clips count as one recording: {listing(names, 3)}. If they are "
+            "different takes, look for what they share, such as a title or overlapping times."
+        )
+    return notes
 
 
 def _coverage(data: Dataset, parts: Parts) -> list[str]:
