@@ -32,6 +32,7 @@ LEAST_AGREEMENT = 0.5  # nearly all copies have more, even at half size
 SURE_MISFIT = 0.5  # H.264 at its default quality leaves about this much. Less needs no lead
 MISFIT_PER_LEAD = 0.48  # a greater misfit is excused in proportion to the lead...
 MOST_MISFIT = 1.35  # ...up to this, where second takes of a word begin
+LONG = 1.3  # a lead counts for more over many windows, the worst of which is bad by chance
 PART = 0.85  # the limits shrink by this for a part, which had many places to fit by chance
 
 
@@ -54,7 +55,8 @@ class Comparison(NamedTuple):
         here, there = self.partners
         frames = _without_picture(np.stack([first[here], second[there], rivals[here]]))
         to_second, to_rivals = np.square(frames[1:] - frames[0]).mean(axis=1) @ _weights(frames[:2])
-        return bool(self.misfit < MISFIT_PER_LEAD * np.sqrt(to_rivals / to_second))
+        lead = np.sqrt(to_rivals / to_second)
+        return bool(self.misfit < MISFIT_PER_LEAD * lead * (LONG if len(here) > 4 * WINDOW else 1))
 
 
 def compare(first: Thumbnails, second: Thumbnails) -> Comparison | None:
