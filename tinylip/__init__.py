@@ -2,7 +2,6 @@
 
 from tinylip import nn, ops, optim
 from tinylip.autograd import no_grad
-from tinylip.gradients import grad
 from tinylip.ops.custom import custom_op
 from tinylip.random import manual_seed
 from tinylip.study import (
@@ -15,7 +14,7 @@ from tinylip.study import (
     profile,
     saliency,
 )
-from tinylip.tensor import Tensor
+from tinylip.tensor import Tensor, grad
 from tinylip.training.capture import capture
 from tinylip_kernels.backends import get_num_threads, set_num_threads, use_backend
 from tinylip_kernels.buffers import release_memory

@@ -34,6 +34,7 @@ from tinylip.arrays import (
 from tinylip.autograd import Backward, Grads, Needs, Node, clock, observers, recording
 from tinylip.base import Storage, TensorBase
 from tinylip.coercion import FLOATS, common_dtype, copy_in, whole_numbers
+from tinylip.gradients import grad as grad  # its public home is here, beside Tensor
 from tinylip.gradients import gradients
 from tinylip.habits import Role
 from tinylip_kernels import Array

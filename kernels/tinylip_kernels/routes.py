@@ -9,9 +9,9 @@ from tinylip_kernels.scopes import Scope
 
 # What each route needs of a convolution.
 CONV_ROUTES = {
-    "unpadded": "no fused max pool",
+    "unpadded": "a convolution that is not fused with a max pool",
     "padded": "nothing",
-    "scatter": "no fused max pool",
+    "scatter": "a convolution that is not fused with a max pool",
     "winograd": "a 3×3 or 3×3×3 kernel at stride 1; a fused pool must be 2×2, 2×2×2 or the like",
     "winograd-thin": "what 'winograd' needs, a 3×3×3 kernel, no dilation and at most 8 channels",
     "sparse": "a fused max pool",

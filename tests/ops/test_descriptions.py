@@ -10,6 +10,7 @@ import pytest
 import tinylip as tl
 from tinylip import nn, ops
 from tinylip.autograd import history
+from tinylip.errors import InputError
 from tinylip.study.cases import CASES
 from tinylip.study.rules import rule_for
 from tinylip.training.export import to_onnx
@@ -55,14 +56,16 @@ def test_every_op_has_an_equation_for_explain(case):
     "case", [case for case in CASES if case.name not in NOT_EXPORTED], ids=lambda case: case.name
 )
 def test_every_op_is_exported(case):
-    """An op that ONNX spells differently needs a rule in tinylip/training/export/rules.py."""
     pytest.importorskip("onnx")
     runtime = pytest.importorskip("onnxruntime")
     _, *weights = case.inputs(dtype=np.float32)
     model = nn.Sequential(lambda x: case.function(x[0], *map(tl.Tensor, weights)))
     x = np.stack([case.inputs(seed, np.float32)[0] for seed in range(5)])
     with tl.use_backend("reference"):
-        file, expected = to_onnx(model, {"x": x}), model(tl.Tensor(x)).numpy()
+        try:
+            file, expected = to_onnx(model, {"x": x}), model(tl.Tensor(x)).numpy()
+        except InputError as error:
+            pytest.fail(f"{error}. Add a row to RULES in tinylip/training/export/rules.py")
     (got,) = runtime.InferenceSession(file).run(None, {"x": x})
     np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-5, strict=True)
 

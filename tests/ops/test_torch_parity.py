@@ -5,7 +5,7 @@ import pytest
 
 import tinylip as tl
 from tinylip import ops
-from tinylip.study.cases import CASES, RUNNING
+from tinylip.study.cases import CASES, RUNNING_STATISTICS
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
@@ -78,7 +78,7 @@ IN_TORCH = {
     "conv_pool, no relu": lambda *xs: pool("max_pool2d", 2)(conv("conv2d")(*xs)),
     "batch_norm": lambda x, w, b: channels_first(F.batch_norm)(x, None, None, w, b, True),
     "batch_norm, fixed": lambda x, w, b: channels_first(F.batch_norm)(
-        x, *torch.tensor(RUNNING, dtype=x.dtype), w, b
+        x, *torch.tensor(RUNNING_STATISTICS, dtype=x.dtype), w, b
     ),
     "rnn": lambda *xs: recurrent(torch.nn.RNN, *xs[:4], xs[4:], [4, 4, 4]),
     "lstm": lambda *xs: recurrent(torch.nn.LSTM, *xs[:4], xs[4:], [4, 1, 3]),
@@ -102,7 +102,8 @@ def in_torch(case):
     if not hasattr(ops, case.name):
         return case.function
     namesake = getattr(F, case.name, None) or getattr(torch, case.name, None)
-    assert namesake, f"add PyTorch's form of '{case.name}' to IN_TORCH"
+    is_plain = namesake and case.function is getattr(ops, case.name)  # and so has no settings
+    assert is_plain, f"add PyTorch's form of '{case.name}' to IN_TORCH in this file"
     return namesake
 
 

@@ -43,7 +43,7 @@ def _dropout(x: Tensor) -> Tensor:
 
 
 def _fixed_batch_norm(x: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
-    running = (Tensor(values, dtype=x.dtype).to(x.device) for values in RUNNING)
+    running = (Tensor(values, dtype=x.dtype).to(x.device) for values in RUNNING_STATISTICS)
     return normalise_by(x, gamma, beta, 1e-5, *running)
 
 
@@ -73,7 +73,7 @@ def _case(
 POSITIVE, PROBABILITY = (0.5, 2.0), (0.1, 0.9)
 CLIP, IMAGE, SIGNAL = (2, 4, 5, 4, 2), (2, 5, 6, 2), (2, 7, 2)
 
-RUNNING = [0.3, -0.2, 0.0, 1.1], [0.5, 1.0, 2.0, 0.8]  # a mean and a variance
+RUNNING_STATISTICS = [0.3, -0.2, 0.0, 1.1], [0.5, 1.0, 2.0, 0.8]  # a mean and a variance
 
 # fmt: off
 CASES = (

@@ -30,7 +30,7 @@ def rule_for(node: Node) -> Rule | None:
     if not (found := re.match(r"y = (.+), so dy/dx = (.+?)(, which|\.$)", docstring or "", re.M)):
         return None
     value, slope, _ = found.groups()
-    if re.search(" [+−] ", re.sub(r"\(.*?\)", "", slope)):  # a sum needs brackets
+    if re.search(" ([+−-]|if|where|for) ", re.sub(r"\(.*?\)", "", slope)):  # a sum, or cases
         slope = f"({slope})"
     return _rule("x", value, f"dx = g·{slope}".replace("g·1 /", "g /"))
 

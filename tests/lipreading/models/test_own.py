@@ -111,3 +111,23 @@ def test_transfer_starts_from_its_weights_and_leaves_them_alone(run, word_data):
             tuned.model.classifier.weight.numpy(), old[:, columns], atol=1e-6
         )
     assert weights(run.model) == before
+
+
+def test_a_module_of_another_class_is_refused(run):
+    with pytest.raises(InputError, match="class LSTM, not Paired"):
+        load_run(run.path, model=Paired())
+
+
+def test_tuning_the_last_layer_leaves_no_other_frozen(run, word_data):
+    module = LSTM()
+    module.norm.bias.requires_grad = False  # the user's own choice stays
+    train(word_data, None, module, init=run, tune="last", epochs=1)
+    assert weights(module.norm) == weights(run.model.norm)
+    assert [x.requires_grad for x in module.parameters()] == [True, False, True, True]
+    assert not module.norm.frozen
+
+
+@pytest.mark.parametrize("epochs", [2.5, True])
+def test_a_count_must_be_a_whole_number(word_data, epochs):
+    with pytest.raises(InputError, match="whole number"):
+        train(word_data, None, LSTM(), frames=4, epochs=epochs)

@@ -36,9 +36,12 @@ def recipe_for(model: str | Recipe | nn.Module) -> Recipe:
             f"the model is your own {model.removeprefix(own.PREFIX)}, and a run does not store its "
             "code. In Python, make the module again and give it to `load_run` or `train`"
         )
-    name = model.strip().lower().replace("_", "-")
+    name = model if model in MODELS else model.strip().lower().replace("_", "-")
     if name not in MODELS:
-        raise InputError(f"there is no model {model!r}. Choose from {', '.join(MODELS)}")
+        raise InputError(
+            f"there is no model {model!r}. Choose from {', '.join(MODELS)}; or in Python, pass "
+            "your own Recipe"
+        )
     return MODELS[name]
 
 

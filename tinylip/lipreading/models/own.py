@@ -9,9 +9,8 @@ from tinylip.lipreading.clips import ClipShape
 from tinylip.lipreading.models.recipe import Recipe
 from tinylip.tensor import Tensor
 
-PREFIX = (
-    "module:"  # starts the name in run.json, so that a class never passes for one of our models
-)
+# Starts the name in run.json, so that a class never passes for one of our models.
+PREFIX = "module:"
 
 
 class OwnModule(Recipe):

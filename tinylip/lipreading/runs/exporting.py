@@ -26,6 +26,8 @@ def export(
     Args:
         frames: for a model that reads clips of any length, the length that the file is to take.
     """
+    if form not in ("onnx", "torch"):
+        raise InputError(f"the form must be 'onnx' or 'torch', not {form!r}")
     run = load_run(run)
     if frames is not None and frames != run.clip_shape[0]:
         run = _with_frames(run, frames)

@@ -73,6 +73,10 @@ def storable(given: Mapping[str, Any]) -> StoredOptions:
             options[name] = sorted_names(value)
         elif name == "box" or isinstance(value, np.generic):
             options[name] = np.asarray(value).tolist()
+        if TYPES[name] is int and isinstance(value, float | bool):
+            if isinstance(value, bool) or not value.is_integer():
+                raise InputError(f"the option {name} must be a whole number, not {value!r}")
+            options[name] = int(value)
     return checked_options(options)
 
 

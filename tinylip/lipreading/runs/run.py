@@ -161,8 +161,11 @@ def load_run(
     A run holds no code. So for a model of your own, give its `recipe`, or as `model` a module
     like the one that was trained. That module receives the weights.
     """
+    if not isinstance(device, str | None):
+        raise TypeError("the second argument is the device: pass a module as model=")
+    own = recipe if model is None else model
     if not isinstance(run, Run):
-        run = _read(Path(run), recipe if model is None else recipe_for(model))
+        run = _read(Path(run), None if own is None else recipe_for(own))
     if device:
         run.model.to(device)
     return run
@@ -177,6 +180,11 @@ def _read(path: Path, recipe: Recipe | None) -> Run:
         recipe = recipe or recipe_for(manifest["model"])
         if isinstance(recipe, OwnModule) and not manifest["model"].startswith(PREFIX):
             raise ValueError(f"it holds the model {manifest['model']!r}, not a module of your own")
+        if isinstance(recipe, OwnModule) and manifest["model"] != recipe.name:
+            trained, given = (
+                name.removeprefix(PREFIX) for name in (manifest["model"], recipe.name)
+            )
+            raise ValueError(f"its module was of the class {trained}, not {given}")
         frames, height, width = map(int, manifest["clip_shape"])
         shape, labels = (frames, height, width), tuple(manifest["labels"])
         if min(shape) < 1 or prod(shape) > MOST_PIXELS:

@@ -25,7 +25,13 @@ from tinylip.lipreading.runs.familiarity import SEEN, add_overlap, footage_to_ke
 from tinylip.lipreading.runs.options import SETTINGS, Options, StoredOptions, completed, storable
 from tinylip.lipreading.runs.reading import evaluate
 from tinylip.lipreading.runs.run import MOST_PIXELS, SIDES, Run, load_run
-from tinylip.lipreading.runs.transfer import inherit, same_split, thinned, without_seen
+from tinylip.lipreading.runs.transfer import (
+    freezing_undone,
+    inherit,
+    same_split,
+    thinned,
+    without_seen,
+)
 from tinylip.random import manual_seed, preserved
 from tinylip.training import plots
 from tinylip.training.fit import fit
@@ -89,7 +95,8 @@ def train(
     }
     given = storable({**options, **as_text})
 
-    with files.claim(written, resume, overwrite) if written else nullcontext() as manifest:
+    claim = files.claim(written, resume, overwrite) if written else nullcontext()
+    with claim as manifest, freezing_undone(model):
         earlier = team.broadcast(manifest)  # of the run to resume, if there is one
         chosen = completed(given, earlier)
         if source is None and chosen.get("init"):

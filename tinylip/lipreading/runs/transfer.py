@@ -1,5 +1,7 @@
 """Transfer learning: starting from another run's weights, often with few clips."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -36,6 +38,21 @@ def inherit(model: nn.Module, labels: tuple[str, ...], source: Run, tuned: int |
         model.freeze()
         for layer in layers[-tuned:]:
             layer.unfreeze()
+
+
+@contextmanager
+def freezing_undone(model: object) -> Iterator[None]:
+    """`inherit` freezes layers in place. A module of the user's own must not stay that way."""
+    modules = list(model.named_modules().values()) if isinstance(model, nn.Module) else []
+    frozen = [(module, module.frozen) for module in modules]
+    trained = [(x, x.requires_grad) for module in modules[:1] for x in module.parameters()]
+    try:
+        yield
+    finally:
+        for module, was_frozen in frozen:
+            module.frozen = was_frozen
+        for x, was_trained in trained:
+            x.requires_grad = was_trained
 
 
 def same_split(data: Dataset, source: Run) -> Split | None:
