@@ -32,7 +32,9 @@ LEAST_AGREEMENT = 0.5  # nearly all copies have more, even at half size
 SURE_MISFIT = 0.5  # H.264 at its default quality leaves about this much. Less needs no lead
 MISFIT_PER_LEAD = 0.48  # a greater misfit is excused in proportion to the lead...
 MOST_MISFIT = 1.35  # ...up to this, where second takes of a word begin
-LONG = 1.3  # a lead counts for more over many windows, the worst of which is bad by chance
+LONG, LONG_LEAD = 32, 1.3  # over more frames, a lead counts for more: some window is bad by chance
+HIGH_AGREEMENT = 0.9  # long copies have more; long takes that differ have it only by an overlay
+CONVERTED_MISFIT, MOVEMENT_MISFIT = 1.1, 0.85  # of a copy with other greys, and of its movements
 PART = 0.85  # the limits shrink by this for a part, which had many places to fit by chance
 
 
@@ -56,7 +58,7 @@ class Comparison(NamedTuple):
         frames = _without_picture(np.stack([first[here], second[there], rivals[here]]))
         to_second, to_rivals = np.square(frames[1:] - frames[0]).mean(axis=1) @ _weights(frames[:2])
         lead = np.sqrt(to_rivals / to_second)
-        return bool(self.misfit < MISFIT_PER_LEAD * lead * (LONG if len(here) > 4 * WINDOW else 1))
+        return bool(self.misfit < MISFIT_PER_LEAD * lead * (LONG_LEAD if len(here) > LONG else 1))
 
 
 def compare(first: Thumbnails, second: Thumbnails) -> Comparison | None:
@@ -73,13 +75,21 @@ def compare(first: Thumbnails, second: Thumbnails) -> Comparison | None:
     gaps = _squared_distances(normalised(first), normalised(second))
     here, there = _line_up(gaps)
     lined_up = _without_picture(np.stack([first[here], second[there]]))
-    if not _is_moving(first[here]) or _agreement(lined_up) < LEAST_AGREEMENT:
+    if not _is_moving(first[here]) or (agreement := _agreement(lined_up)) < LEAST_AGREEMENT:
         return None
     partners = _partners(gaps, here, there)
     misfit = _misfit(_without_picture(np.stack([first[partners[0]], second[partners[1]]])))
+    spans = range(here[0], here[-1] + 1), range(there[0], there[-1] + 1)
+    if len(here) > LONG and agreement > HIGH_AGREEMENT and misfit > CONVERTED_MISFIT:
+        # Converters turn colours into different greys, which adds a constant picture to a copy.
+        # A long take can do without its picture: its movements alone are proof enough.
+        moves = [frames - frames.mean(axis=0) for frames in (normalised(first), normalised(second))]
+        one, other = _partners(_squared_distances(*moves), here, there)
+        pair = _without_picture(np.stack([first[one], second[other]]))
+        if _misfit(pair - pair.mean(axis=1, keepdims=True)) < MOVEMENT_MISFIT:
+            return Comparison(*spans, 0, partners)
     if len(here) < len(second):
         misfit /= PART
-    spans = range(here[0], here[-1] + 1), range(there[0], there[-1] + 1)
     return Comparison(*spans, misfit, partners) if misfit < MOST_MISFIT else None
 
 

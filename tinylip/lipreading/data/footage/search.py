@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from tinylip.lipreading.data.footage.thumbnails import Floats, Thumbnails, normalised
+from tinylip.lipreading.data.footage.thumbnails import SIDE, Floats, Thumbnails, normalised
 
 Ints = NDArray[np.int64]
 
@@ -23,15 +23,24 @@ TREES, LEAF = 2, 512  # a second tree rejoins most of the neighbours that the fi
 
 def describe(thumbnails: Thumbnails, frames: Ints) -> Floats:
     """(F, DIMENSIONS) the principal components of these frames."""
-    sample = normalised(thumbnails[frames[:: len(frames) // SAMPLE + 1]])
+    sample = _edges(thumbnails[frames[:: len(frames) // SAMPLE + 1]])
     mean = sample.mean(axis=0)
     sample -= mean
     components = np.linalg.eigh(sample.T @ sample)[1][:, -DIMENSIONS:]
     points = np.empty((len(frames), DIMENSIONS), np.float32)
     for start in range(0, len(frames), BLOCK):
         block = slice(start, start + BLOCK)
-        points[block] = (normalised(thumbnails[frames[block]]) - mean) @ components
+        points[block] = (_edges(thumbnails[frames[block]]) - mean) @ components
     return points
+
+
+def _edges(thumbnails: Thumbnails) -> Floats:
+    """Each pixel less the mean of the 3×3 around it, since converters change smooth shading."""
+    near = abs(np.arange(SIDE) - np.arange(SIDE)[:, None]) <= 1
+    blur = (near / near.sum(axis=0)).astype(np.float32)
+    frames = normalised(thumbnails)
+    edges: Floats = frames - frames @ np.kron(blur, blur)
+    return edges
 
 
 def nearest(points: Floats, teams: Ints, sides: Ints) -> Ints:
