@@ -58,7 +58,7 @@ def test_its_run_opens_only_with_a_module_that_fits(run, word_run, command):
     with pytest.raises(InputError, match="your own LSTM, and a run does not store its code"):
         load_run(run.path)
     with pytest.raises(InputError, match="does not fit"):
-        load_run(run.path, model=nn.Sequential(nn.Flatten(), nn.Dense(4 * 8 * 16, 6)))
+        load_run(run.path, model=LSTM(classes=5))
     with pytest.raises(InputError, match="'cnn3d', not a module of your own"):
         load_run(word_run.path, model=LSTM())
     status, _, err = command("evaluate", run.path)
