@@ -139,7 +139,8 @@ def at_scale(clips: int, seed: int) -> None:
     search_alone("synthetic words", takes)
     picture = takes[0][0] // 2
     noises = (random.integers(0, 5, take.shape, np.uint8) for take in takes)
-    search_alone("one still picture with noise", [np.add(picture, noise) for noise in noises])
+    stills = [(picture + noise).astype(np.uint8) for noise in noises]
+    search_alone("one still picture with noise", stills)
 
 
 def main() -> None:
