@@ -132,7 +132,7 @@ def measure(folder: Path, words: bool, sample: int, seed: int) -> None:
 def at_scale(clips: int, seed: int) -> None:
     random = np.random.default_rng(seed)
     speakers = [Speaker(*random.uniform(*SPEAKER_RANGE).tolist()) for _ in range(20)]
-    takes = []
+    takes: list[Thumbnails] = []
     for number in range(clips):
         word, speaker = DEMO_WORDS[number % len(DEMO_WORDS)], speakers[number // 6 % len(speakers)]
         takes.append(np.array([thumbnail(frame) for frame in speak(word, speaker, random)]))
