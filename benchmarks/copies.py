@@ -132,14 +132,15 @@ def measure(folder: Path, words: bool, sample: int, seed: int) -> None:
 def at_scale(clips: int, seed: int) -> None:
     random = np.random.default_rng(seed)
     speakers = [Speaker(*random.uniform(*SPEAKER_RANGE).tolist()) for _ in range(20)]
-    takes = []
+    takes: list[Thumbnails] = []
     for number in range(clips):
         word, speaker = DEMO_WORDS[number % len(DEMO_WORDS)], speakers[number // 6 % len(speakers)]
         takes.append(np.array([thumbnail(frame) for frame in speak(word, speaker, random)]))
     search_alone("synthetic words", takes)
     picture = takes[0][0] // 2
     noises = (random.integers(0, 5, take.shape, np.uint8) for take in takes)
-    search_alone("one still picture with noise", [np.add(picture, noise) for noise in noises])
+    stills = [(picture + noise).astype(np.uint8) for noise in noises]
+    search_alone("one still picture with noise", stills)
 
 
 def main() -> None:
