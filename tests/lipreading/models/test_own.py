@@ -57,7 +57,7 @@ def test_a_module_is_trained_in_place_and_reads_the_same_after_loading(
 def test_its_run_opens_only_with_a_module_that_fits(run, word_run, command):
     with pytest.raises(InputError, match="your own LSTM, and a run does not store its code"):
         load_run(run.path)
-    with pytest.raises(InputError, match="does not fit"):
+    with pytest.raises(InputError, match=r"not \(2, 5\)"):
         load_run(run.path, model=LSTM(classes=5))
     with pytest.raises(InputError, match="'cnn3d', not a module of your own"):
         load_run(word_run.path, model=LSTM())
