@@ -135,7 +135,7 @@ def backpropagate(
 
 def history(root: Tensor, after: int = 0) -> Steps:
     """The ops that a gradient from `root` passes through, oldest first, as far back as the time
-    `after`. Everything that reads a graph goes through this one traversal."""
+    `after`. The backward pass, the study tools and export all use this one traversal."""
     nodes, stack = {}, [root]
     while stack:  # a loop, because recursion would overflow on a long chain
         x = stack.pop()
@@ -148,20 +148,21 @@ def history(root: Tensor, after: int = 0) -> Steps:
 def _leading_to(targets: Collection[Tensor], root: Tensor) -> tuple[Steps, set[Tensor]]:
     """Only the steps between the targets and `root`, and the tensors on those paths."""
     wanted, useful, searched = set(targets), [], set[Node]()
+    goals = {x.node or x.storage for x in targets}  # as `Node.sources` names them
     # No op that is older than all the targets can depend on one.
     oldest = min([x.node.time if x.node else 0 for x in targets], default=0)
     for output, node in history(root, after=oldest):
         freed = node.backward is None
-        if not wanted.isdisjoint(node.inputs) or (freed and _reached(node, targets, searched)):
+        if not wanted.isdisjoint(node.inputs) or (freed and _reached(node, goals, searched)):
             wanted.add(output)
             useful.append((output, node))
     return useful, wanted
 
 
-def _reached(freed: Node, targets: Collection[Tensor], searched: set[Node]) -> bool:
-    """Whether a gradient would have gone from a freed node to a target, through nodes that have
+def _reached(freed: Node, goals: set[Node | Storage], searched: set[Node]) -> bool:
+    """Whether a gradient would have gone from a freed node to a goal, through nodes that have
     not been `searched` yet."""
-    stack, goals = [freed], {x.node or x.storage for x in targets}
+    stack = [freed]
     while stack:
         for source in stack.pop().sources():
             if source in goals:
@@ -207,7 +208,7 @@ def _check_intact(output: Tensor, node: Node) -> None:
             f"an earlier backward pass has freed the graph at '{node.name}'. Run the forward "
             "pass again, detach() what you carry over, or pass retain_graph=True the first time"
         )
-    for x in (output, *node.inputs):
+    for x in (*node.inputs, output):
         if x.storage.last_write > node.time:
             raise RuntimeError(
                 f"a tensor of '{node.name}' with shape {x.shape} was changed after the forward "

@@ -38,6 +38,8 @@ CONVERSIONS = {"array", "asarray", "asanyarray", "ascontiguousarray", "float32",
 VIEWERS = "matplotlib", "mpl_toolkits", "seaborn", "pandas", "numpy.testing"
 # Modules that convert their arguments in order to compute with them, which nobody asked for.
 CALCULATORS = "numpy", "scipy", "tinylip.coercion"
+NUMPY_NAMES = {*dir(np), *dir(np.random)}
+MATH_NAMES = set(dir(math)) - NO_GRADIENT
 
 INSTEAD = {
     "std": "ops.sqrt(((x - x.mean(axis, keepdims=True)) ** 2).mean(axis))",
@@ -59,23 +61,22 @@ def call(
     if name in ("shape", "ndim", "size") and arguments:  # no values have to be fetched for these
         return function(arguments[0].data, *arguments[1:], **options)
     if tensors_in(options.get("out")):
-        raise TypeError(f"np.{name} cannot write into a tensor: use x.assign(values)")
+        raise _cannot_write(name)
+    # A ufunc may be an operator, as in `array * tensor`, whose result is always a tensor.
+    is_ufunc = isinstance(function, np.ufunc)
+    if is_ufunc and (result := _as_our_op(function, arguments, options)) is not NotImplemented:
+        return result
     read = arguments[1:] if name == "full_like" else arguments  # that takes only a shape from x
     tensors = [] if name in NO_GRADIENT or _is_for_a_viewer(caller) else tensors_in((read, options))
-    in_graph = recording.get() and any(x.requires_grad for x in tensors)
+    in_graph = not is_ufunc and recording.get() and any(x.requires_grad for x in tensors)
+    if in_graph and (result := _as_our_op(function, arguments, options)) is not NotImplemented:
+        return result
     at_stake = any(map(needs_gradient, tensors))  # not once a backward pass has freed the graph
-    # A ufunc may be an operator, as in `array * tensor`, whose result is always a tensor.
-    if function in OPS and (in_graph or isinstance(function, np.ufunc)):
-        result = OPS[function](*arguments, **options)
-        if result is not NotImplemented:
-            return result
     if at_stake and ("out" in options or name == "at"):  # before anything is written
         raise _refusal(name)
     result = function(*_values(arguments), **{key: _values(x) for key, x in options.items()})
-    if (
-        result is None and arguments and isinstance(arguments[0], TensorBase)
-    ):  # such as copyto, on a copy
-        raise TypeError(f"np.{name} cannot write into a tensor: use x.assign(values)")
+    if result is None and arguments and isinstance(arguments[0], TensorBase):
+        raise _cannot_write(name)  # a function such as copyto has written into a mere copy
     if at_stake and not _is_discrete(result):
         raise _refusal(name)
     return result
@@ -87,7 +88,7 @@ def check_conversion(x: Tensor, caller: FrameType, copy: bool | None) -> None:
     if not needs_gradient(x) or _is_for_a_viewer(caller):
         return
     name = callsite.called_name(caller) or ""
-    computes = name in dir(np) or name in dir(np.random)  # a function written in C has no frame
+    computes = name in NUMPY_NAMES  # a function written in C has no frame
     if name in CONVERSIONS:
         computes = name == "array" and not copy  # NumPy asks for a copy of x, but not of [x, y]
     frame: FrameType | None = caller
@@ -106,12 +107,20 @@ def check_number(x: Tensor, caller: FrameType) -> None:
     """`float(x)` asks for the value. `math.exp(x)` and `array[i] = x` do not."""
     if needs_gradient(x) and not _is_for_a_viewer(caller):
         name = callsite.called_name(caller) or ""
-        if callsite.stores_an_item(caller) or (name in dir(math) and name not in NO_GRADIENT):
+        if callsite.stores_an_item(caller) or (name in MATH_NAMES):
             raise TypeError(
                 "a tensor that requires a gradient would become a plain number here, which cuts "
                 "the graph. Use tl.ops on it. If you want only the value, pass x.item() or "
                 "x.detach()"
             )
+
+
+def _as_our_op(function: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    return OPS[function](*arguments, **options) if function in OPS else NotImplemented
+
+
+def _cannot_write(name: str) -> TypeError:
+    return TypeError(f"np.{name} cannot write into a tensor: use x.assign(values)")
 
 
 def _refusal(name: str) -> TypeError:

@@ -72,7 +72,7 @@ def copied(array: Array, dtype: Any = None) -> Array:
     """A contiguous copy of an array on either device, converted to `dtype` if one is given."""
     dtype = array.dtype if dtype is None else np.dtype(dtype)
     if array.nbytes < SMALLEST or type(array) is not np.ndarray:
-        return array.astype(np.dtype(dtype), order="C")
+        return array.astype(dtype, order="C")
     copy = empty(array.shape, dtype)
     copy[...] = array
     return copy

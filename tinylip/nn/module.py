@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import wraps
 from reprlib import recursive_repr
 from typing import Any, Self
@@ -63,19 +63,20 @@ class Module:
             def init_and_note(self: Module, *arguments: Any, **settings: Any) -> None:
                 init(self, *arguments, **settings)
                 for name, value in list(vars(self).items()):
-                    for _, x in _contents(name, value):
+                    contents = dict(_contents(name, value))
+                    for x in contents.values():
                         _adopt(x)
-                    self._check_state(name, value)
+                    self._check_state(name, contents)
 
             cls.__init__ = init_and_note  # type: ignore[method-assign, assignment]
 
     def __setattr__(self, name: str, value: Any) -> None:
-        self._check_state(name, value)
+        self._check_state(name, dict(_contents(name, value)))
         super().__setattr__(name, value)
 
     def __delattr__(self, name: str) -> None:
         super().__delattr__(name)
-        self._check_state(name, None)
+        self._check_state(name, {})
 
     def named_parameters(self) -> dict[str, Tensor]:
         """Every parameter by its path, such as "layers.0.weight". A shared one appears once."""
@@ -153,19 +154,11 @@ class Module:
     def _tensors(self) -> dict[str, Tensor]:
         return {name: x for name, x in _members("", self, set()) if isinstance(x, Tensor)}
 
-    def _check_state(self, name: str, value: Any) -> None:
+    def _check_state(self, name: str, contents: dict[str, Any]) -> None:
         """Note where an attribute holds parameters and buffers. Refuse anything else but None or a
         module in such a place, since it would silently be neither trained nor saved."""
-        known, contents = (
-            vars(self).get(_STATE_PATHS, {}).get(name, ()),
-            dict(_contents(name, value)),
-        )
-        plain = [
-            path
-            for path, x in contents.items()
-            if not (_is_state(x) or isinstance(x, Module | None))
-        ]
-        lost = [path for path in plain if path in known or (known and len(plain) == len(contents))]
+        known = vars(self).get(_STATE_PATHS, {}).get(name, ())
+        lost = _lost(known, contents) if known else []
         if lost:
             raise TypeError(
                 f"{type(self).__name__}.{lost[0]} is a parameter or buffer, and a plain "
@@ -213,13 +206,23 @@ def _is_state(x: Any) -> bool:
     return isinstance(x, Tensor) and x.requires_grad and x.node is None
 
 
+def _lost(known: Collection[str], contents: dict[str, Any]) -> list[str]:
+    """The paths at which plain values would replace an attribute's `known` state."""
+    plain = [p for p, x in contents.items() if not (_is_state(x) or isinstance(x, Module | None))]
+    return plain if len(plain) == len(contents) else [path for path in plain if path in known]
+
+
 def _members(path: str, module: Module, seen: set[int]) -> Iterator[tuple[str, Module | Tensor]]:
     """The modules, parameters and buffers within `module`, each once, in the order of creation."""
     seen.add(id(module))
     yield path, module
     for name, value in list(vars(module).items()):
-        module._check_state(name, value)  # an item of a list is replaced with no __setattr__
-        for inner, x in _contents(f"{path}.{name}" if path else name, value):
+        if name == _STATE_PATHS:
+            continue
+        contents = dict(_contents(name, value))
+        module._check_state(name, contents)  # an item of a list is replaced with no __setattr__
+        for place, x in contents.items():
+            inner = f"{path}.{place}" if path else place
             if isinstance(x, Module) and id(x) not in seen:
                 yield from _members(inner, x, seen)
             elif _is_state(x) and id(x) not in seen:
